@@ -1,0 +1,1 @@
+"""The commands: each turns flags into settings and calls the library."""

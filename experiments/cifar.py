@@ -1,0 +1,34 @@
+"""Trains a feedback network or a baseline on CIFAR-100, scores it and writes a report.
+
+python -m experiments.cifar --workdir=runs/quick [--preset=NAME] [--source=PATH]
+"""
+
+from experiments.command import run
+from experiments.training_command import TrainingCommand
+from fbjax.data.cifar import load_cifar100
+from fbjax.training.classification import Classification, ClassifierSettings, train_classifier
+from fbjax.training.run_folder import check_folder
+
+
+def build_command() -> TrainingCommand:
+    """The command's flags."""
+    command = TrainingCommand(__doc__, ("cifar_",), "cifar_quick", defining_flag="widths")
+    command.data_flags("The binary or Python release, packed or not. Without it, it downloads.")
+    command.flags_for(ClassifierSettings)
+    return command
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the command."""
+    command = build_command()
+    command.parse(arguments)
+    settings = command.settings(ClassifierSettings)
+    check_folder(command.workdir, Classification.name, settings)  # Before the slow part.
+    command.join_hosts()
+    data = load_cifar100(command.values.source, command.values.data_dir)
+    train_classifier(settings, data, command.workdir)
+    command.show_results()
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,155 @@
+"""What every command shares: flags from settings, presets, short help and short errors."""
+
+import dataclasses
+import logging
+import os
+import sys
+import textwrap
+import typing
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from absl import flags
+
+from fbjax import runtime
+from fbjax.errors import FbjaxError, SettingsError
+from fbjax.settings import from_flat
+
+T = TypeVar("T")
+CONFIGS = Path(__file__).parent / "configs"
+_DEFINE: dict[type, Any] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+class _IntegerList(flags.ArgumentParser):
+    def parse(self, argument: Any) -> Any:
+        parts = argument.split(",") if isinstance(argument, str) else argument
+        return tuple(int(part) for part in parts if part != "")
+
+
+class Command:
+    """A command's flags. Each has its own set, so several can live in one process.
+
+    Attributes:
+      presets: The prefixes of the presets that suit the command.
+      values: The flags.
+    """
+
+    def __init__(self, usage: str | None, presets: tuple[str, ...] = ()):
+        self.usage, self.presets, self.values = usage, presets, flags.FlagValues()
+        self.values.set_gnu_getopt()
+        self._help: dict[str, str] = {}
+        self._detail: set[str] = set()
+
+    def flag(self, name: str, kind: Any, default: Any, description: str) -> None:
+        """Defines a flag of type bool, int, float, str or tuple[int, ...]."""
+        self._help[name] = description
+        options = {"flag_values": self.values, "module_name": __name__}
+        if typing.get_origin(kind) is tuple:
+            flags.DEFINE(_IntegerList(), name, default, description, serializer=None, **options)  # type: ignore[call-overload]
+        else:
+            _DEFINE[kind](name, default, description, **options)
+
+    def flags_for(self, settings: type, detail: bool = False) -> None:
+        """Defines a flag for each setting. Those of nested groups show in --helpfull alone."""
+        hints = typing.get_type_hints(settings)
+        for field in dataclasses.fields(settings):
+            if dataclasses.is_dataclass(hints[field.name]):
+                self.flags_for(hints[field.name], detail=True)
+                continue
+            choices = ", ".join(map(str, field.metadata["choices"]))
+            description = field.metadata["help"] + (f" One of {choices}." if choices else "")
+            self.flag(field.name, hints[field.name], field.default, description)
+            self._detail |= {field.name} if detail else set()
+
+    def settings(self, cls: type[T]) -> T:
+        """The settings that the flags give."""
+        return from_flat(cls, self.values.flag_values_dict())
+
+    def preset_names(self) -> list[str]:
+        """The packaged presets that suit this command."""
+        return sorted(p.stem for p in CONFIGS.glob("*.cfg") if p.stem.startswith(self.presets))
+
+    def expand(self, arguments: Sequence[str], above: tuple[Path, ...] = ()) -> list[str]:
+        """Replaces each --preset and --flagfile by its flags, in place, so later flags win."""
+        expanded, rest = [], iter(arguments)
+        for argument in rest:
+            name, has_value, value = argument.lstrip("-").partition("=")
+            if not (self.presets and argument[:1] == "-" and name in ("preset", "flagfile")):
+                expanded.append(argument)
+                continue
+            value = value if has_value else next(rest, "")
+            if name == "preset" and value not in self.preset_names():
+                known = ", ".join(self.preset_names())
+                raise SettingsError(f"There is no preset {value!r}. Choose from {known}.")
+            path = CONFIGS / f"{value}.cfg" if name == "preset" else Path(value).expanduser()
+            if path.resolve() in above:
+                raise SettingsError(f"The flagfile {path} includes itself.")
+            expanded += self.expand(_read_flagfile(path), (*above, path.resolve()))
+        return expanded
+
+    def parse(self, arguments: Sequence[str]) -> list[str]:
+        """Sets the flags, and returns the other arguments."""
+        if {"-h", "--help", "--helpfull"} & set(arguments):
+            self._print_help("--helpfull" in arguments)
+            raise SystemExit(0)
+        self.values.unparse_flags()
+        try:
+            return self.values(["", *self.expand(arguments)])[1:]
+        except flags.Error as error:
+            raise SettingsError(f"{str(error).rstrip('.?')}. See --help.") from error
+
+    def _print_help(self, full: bool) -> None:
+        print(self.usage)
+        entries = {k: v for k, v in self._help.items() if full or k not in self._detail}
+        if self.presets:
+            entries = {
+                "preset": f"Packaged flags: {', '.join(self.preset_names())}.",
+                "flagfile": "A file of flags, one on each line. Later flags override earlier ones.",
+                **entries,
+            }
+        if self._detail and not full:
+            entries["helpfull"] = "List the flags of the model and its training too."
+        for name, description in entries.items():
+            lead = f"  --{name:<19} "
+            print(textwrap.fill(description, 100, initial_indent=lead, subsequent_indent=" " * 24))
+
+
+def _read_flagfile(path: Path) -> list[str]:
+    try:
+        content = path.read_bytes()
+        text = content.decode(
+            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        )
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
+        raise SettingsError(f"Cannot read the flagfile {path}: {cause}.") from error
+    lines = (line.strip() for line in text.splitlines())
+    return [line for line in lines if line and not line.startswith(("#", "//"))]
+
+
+def run(main: Callable[[list[str]], int | None]) -> None:
+    """Runs a command as the whole process. A user's mistake is printed without a traceback."""
+    runtime.keep_freed_memory()
+    runtime.cache_compilations()
+    log = logging.getLogger("fbjax")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    try:
+        status = main(sys.argv[1:])
+        sys.stdout.flush()
+    except FbjaxError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    sys.exit(status)

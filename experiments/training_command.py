@@ -1,0 +1,84 @@
+"""What the training commands share."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from experiments.command import Command
+from fbjax.errors import require
+from fbjax.report.page import summary_table
+from fbjax.report.saved_run import SavedRun
+from fbjax.training.sharding import is_primary
+
+
+class TrainingCommand(Command):
+    """A command with presets, a run folder, and the means to span several hosts.
+
+    Attributes:
+      default_preset: Applies first, unless a preset or a flagfile gives `defining_flag`.
+    """
+
+    def __init__(
+        self, usage: str | None, presets: tuple[str, ...], default_preset: str, defining_flag: str
+    ):
+        super().__init__(usage, presets)
+        self.default_preset, self._defining_flag = default_preset, defining_flag
+        self.flag("workdir", str, "", "The run's folder. The same command again resumes it.")
+        self.flag("coordinator", str, "", "For several hosts: host 0's ADDRESS:PORT, or 'auto'.")
+        self.flag("hosts", int, None, "How many hosts there are.")
+        self.flag("host", int, None, "This host's number, from 0.")
+        self._detail |= {"coordinator", "hosts", "host"}
+
+    def data_flags(self, source: str) -> None:
+        """Defines the flags of a command that reads images."""
+        self.flag("source", str, "", source)
+        self.flag("data_dir", str, "", "The TFDS cache; by default ~/tensorflow_datasets.")
+
+    def parse(self, arguments: Sequence[str]) -> list[str]:
+        from_files = [flag for flag in self.expand(arguments) if flag not in arguments]
+        described = any(flag.startswith(f"--{self._defining_flag}=") for flag in from_files)
+        named = any(flag.startswith("--preset") for flag in arguments)
+        default = [] if described or named else [f"--preset={self.default_preset}"]
+        extra = super().parse([*default, *arguments])
+        require(not extra, f"Unexpected argument {extra[:1]}. Flags are written --name=value.")
+        require(self.values.workdir, "Give --workdir, a folder for the run.")
+        return extra
+
+    @property
+    def workdir(self) -> Path:
+        """The run's folder."""
+        return Path(self.values.workdir).expanduser()
+
+    def join_hosts(self) -> None:
+        """Connects to the other hosts, if there are any. It must precede every use of JAX."""
+        values = self.values
+        if values.coordinator == "auto":
+            jax.distributed.initialize()
+        elif values.coordinator or values.hosts is not None or values.host is not None:
+            complete = values.coordinator and values.host in range(values.hosts or 0)
+            require(complete, "Several hosts need --coordinator, --hosts, and a --host below it.")
+            own = values.coordinator.startswith(("localhost:", "127.0.0.1:"))
+            jax.distributed.initialize(
+                values.coordinator,
+                values.hosts,
+                values.host,
+                coordinator_bind_address=values.coordinator if own else None,
+            )
+
+    def show_results(self) -> None:
+        """Prints the run's main figures, and where its report is."""
+        if is_primary():
+            print(summary_table(SavedRun.read(self.workdir)).text())
+            print(f"Report: {os.path.abspath(self.workdir / 'report.html')}")
+
+
+def show_skipped(skipped: Sequence[Any]) -> None:
+    """Names the files that could not be used, and counts them."""
+    for message in skipped:
+        print(f"Skipped: {message}", file=sys.stderr)
+    if skipped:
+        print(f"{len(skipped)} file{'s' * (len(skipped) > 1)} skipped.", file=sys.stderr)

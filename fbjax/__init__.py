@@ -1,0 +1,47 @@
+"""fbjax: networks that work in steps.
+
+The names listed here are the public interface. Each is imported when it is first used, so
+`import fbjax` is quick and changes no global setting.
+"""
+
+import importlib
+from typing import Any
+
+_PUBLIC = {
+    "inference.loading": ["load"],
+    "inference.classifier": ["Classifier"],
+    "inference.answers": ["Answers", "Step"],
+    "training.classification": ["ClassifierSettings", "train_classifier"],
+    "training.optimizers": ["Optimization"],
+    "feedback.architecture": ["Architecture"],
+    "feedback.network": ["FeedbackNetwork"],
+    "feedback.losses": ["Objective", "feedback_loss"],
+    "feedback.taxonomy": ["Taxonomy"],
+    "data.augment": ["Augmentation"],
+    "data.image_set": ["ImageData", "ImageSet"],
+    "data.cifar": ["load_cifar100"],
+    "data.folders": ["load_folders"],
+    "data.prepared": ["load_prepared"],
+    "report.page": ["write_report"],
+    "errors": [
+        "CalibrationError",
+        "DataError",
+        "FbjaxError",
+        "NotHaltedError",
+        "SettingsError",
+        "StorageError",
+        "TrainingError",
+    ],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fbjax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fbjax.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Reading, caching, splitting, batching and augmenting images."""

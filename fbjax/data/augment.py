@@ -1,0 +1,53 @@
+"""Random changes to training images, made on the device."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from fbjax.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Augmentation(Settings):
+    """The defaults are the recipe of the Feedback Networks authors."""
+
+    flip: bool = setting(True, "Mirror half of the training images.")
+    crop_padding: int = setting(
+        4, "Move each training image by up to this many pixels.", at_least=0
+    )
+    jitter: float = setting(
+        0.0, "Change brightness, contrast and colour by up to this share.", at_least=0, at_most=1
+    )
+    cutout: int = setting(0, "Side of a square to blank in each training image.", at_least=0)
+
+
+def _augment_one(key: jax.Array, image: jax.Array, settings: Augmentation) -> jax.Array:
+    flip_key, crop_key, jitter_key, cutout_key = jax.random.split(key, 4)
+    height, width, _ = image.shape
+    if settings.flip:
+        image = jnp.where(jax.random.bernoulli(flip_key), image[:, ::-1], image)
+    if settings.jitter:
+        brightness, contrast, colour = settings.jitter * jax.random.uniform(
+            jitter_key, (3,), minval=-1
+        )
+        image += colour * (image - image.mean(-1, keepdims=True))
+        image += contrast * (image - image.mean()) + 2 * brightness
+    if pad := settings.crop_padding:
+        top, left = jax.random.randint(crop_key, (2,), 0, 2 * pad + 1)
+        padded = jnp.pad(image, [(pad, pad), (pad, pad), (0, 0)])
+        image = jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
+    if settings.cutout:
+        centre = jax.random.uniform(cutout_key, (2,)) * jnp.array([height, width]) - 0.5
+        rows = abs(jnp.arange(height) - centre[0]) < settings.cutout / 2
+        columns = abs(jnp.arange(width) - centre[1]) < settings.cutout / 2
+        image = jnp.where((rows[:, None] & columns)[..., None], 0, image)
+    return image
+
+
+def augment(key: jax.Array, images: jax.Array, settings: Augmentation) -> jax.Array:
+    """Changes each of the normalised images [N, H, W, 3] in its own way."""
+    chex.assert_rank(images, 4)
+    keys = jax.random.split(key, len(images))
+    return jax.vmap(lambda key, image: _augment_one(key, image, settings))(keys, images)

@@ -1,0 +1,27 @@
+"""Training batches that depend on the seed and the step alone, so a run resumes exactly."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import grain
+import numpy as np
+
+
+@functools.lru_cache(maxsize=4)
+def _epoch_order(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.RandomState([seed, epoch]).permutation(size)
+
+
+def batch_positions(step: int, size: int, batch_size: int, seed: int) -> np.ndarray:
+    """A step's examples, from shuffled epochs laid end to end, so that none is ever dropped."""
+    epochs, offsets = np.divmod(np.arange(step * batch_size, (step + 1) * batch_size), size)
+    return np.concatenate(
+        [_epoch_order(size, seed, epoch)[offsets[epochs == epoch]] for epoch in np.unique(epochs)]
+    )
+
+
+def prefetched(read_batch: Callable[[int], Any], start: int, stop: int) -> Iterator[Any]:
+    """Yields `read_batch(step)` for each step, read a few steps ahead in another thread."""
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+    yield from grain.MapDataset.range(start, stop).map(read_batch).to_iter_dataset(options)

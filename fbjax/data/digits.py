@@ -1,0 +1,15 @@
+"""The 1,797 handwritten digits that scikit-learn ships (Alpaydin and Kaynak, 1998)."""
+
+import numpy as np
+import sklearn.datasets
+
+from fbjax.data.image_set import ImageData, ImageSet, hold_out
+from fbjax.feedback.taxonomy import Taxonomy
+
+
+def load_digits() -> ImageData:
+    """8x8 images, with a fifth of each class held out for the test."""
+    digits = sklearn.datasets.load_digits()
+    images = (digits.images * (255 / 16)).round().astype(np.uint8)[..., None].repeat(3, -1)
+    train, test = hold_out(ImageSet.from_arrays(images, digits.target), 0.2)
+    return ImageData("digits", train, test, Taxonomy(class_names=tuple("0123456789")), "digits")

@@ -1,0 +1,120 @@
+"""A user's own images, in a folder for each class."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fbjax.data.image_files import (
+    display_name,
+    find_images,
+    is_image_name,
+    read_image,
+    visible_entries,
+)
+from fbjax.data.image_set import ImageData
+from fbjax.data.records import Source, file_state, load_through_cache
+from fbjax.data.taxonomy_file import read_taxonomy
+from fbjax.errors import DataError, require
+from fbjax.feedback.taxonomy import Taxonomy
+
+_TRAIN = ("train", "training")
+_TEST = ("test", "testing", "val", "valid", "validation")  # The first one present is the test.
+_LAYOUT = "Use CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them."
+
+
+class _File(NamedTuple):
+    path: Path
+    name: str
+    group: str | None
+
+
+def _split_folders(source: Path) -> dict[str, list[Path]]:
+    folders = {path.name.casefold(): path for path in visible_entries(source) if path.is_dir()}
+    train = [folders[name] for name in _TRAIN if name in folders]
+    # A class can be called "train" too, but then it holds images and no folders.
+    if not train or not any(path.is_dir() for path in visible_entries(train[0])):
+        return {"train": [source]}
+    held_out = [folders[name] for name in _TEST if name in folders]
+    return {"train": train + held_out[1:]} | ({"test": held_out[:1]} if held_out else {})
+
+
+def _labelled_files(root: Path) -> Iterator[_File]:
+    for path in find_images(root):
+        *above, _ = map(display_name, path.relative_to(root).parts)
+        if len(above) > 2:
+            raise DataError(f"{path} lies too many folders deep. {_LAYOUT}")
+        if above:
+            yield _File(path, above[-1], above[0] if len(above) == 2 else None)
+
+
+def _taxonomy_of(source: Path, files: dict[str, list[_File]]) -> Taxonomy:
+    names = sorted({file.name for file in files["train"]})
+    if len(names) < 2:
+        raise DataError(f"{source} has images of {len(names)} classes, and needs two. {_LAYOUT}")
+    if "test" in files and not files["test"]:
+        raise DataError(f"The test folder in {source} has no images in class folders. {_LAYOUT}")
+    if unseen := sorted({file.name for file in files.get("test", [])} - set(names)):
+        raise DataError(f"The class {unseen[0]} has test images in {source}, but none to train on.")
+    first = files["train"][0]
+    groups: dict[str, str | None] = {}
+    for file in files["train"] + [file for file in files.get("test", []) if file.group]:
+        if (file.group is None) != (first.group is None):
+            raise DataError(f"{first.path} and {file.path} lie at different depths. {_LAYOUT}")
+        if (group := groups.setdefault(file.name, file.group)) != file.group:
+            raise DataError(f"The class {file.name} is in two groups, {group} and {file.group}.")
+    if first.group is None:
+        return Taxonomy(class_names=tuple(names))
+    return Taxonomy.from_groups(names, [str(groups[name]) for name in names])
+
+
+def _read(files: Iterable[_File], names: tuple[str, ...], size: int) -> Iterator:
+    labels = {name: label for label, name in enumerate(names)}
+    for file in files:
+        try:
+            yield read_image(file.path, size), labels[file.name]
+        except DataError as error:
+            yield error
+
+
+def load_folders(
+    source: str | Path,
+    image_size: int = 32,
+    taxonomy: str | Path | None = None,
+    data_dir: str | Path | None = None,
+) -> ImageData:
+    """Reads CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them.
+
+    Args:
+      source: The top folder.
+      image_size: The side to which each image's central square is resized.
+      taxonomy: A CSV file of class and group. It overrides any group folders.
+      data_dir: The TFDS cache.
+    """
+    require(4 <= image_size <= 1024, f"image_size must be from 4 to 1024, not {image_size}.")
+    source = Path(source).expanduser()
+    splits = _split_folders(source)
+    files = {
+        split: [file for root in roots for file in _labelled_files(root)]
+        for split, roots in splits.items()
+    }
+    classes = _taxonomy_of(source, files)
+    grouped = read_taxonomy(taxonomy, classes.class_names) if taxonomy else None
+
+    def open_source() -> Source:
+        return Source(
+            classes, {k: _read(v, classes.class_names, image_size) for k, v in files.items()}
+        )
+
+    state = {split: [file_state(file.path) for file in found] for split, found in files.items()}
+    name = display_name(source.resolve().name)
+    data = load_through_cache(name, (state, classes), image_size, open_source, data_dir)
+    if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
+        raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
+    roots = [root for found in splits.values() for root in found]
+    loose = [p for root in roots for p in visible_entries(root) if is_image_name(p) and p.is_file()]
+    skipped = [f"{display_name(str(path))} is in no class's folder." for path in loose]
+    data = dataclasses.replace(data, skipped=(*data.skipped, *skipped))
+    return data.regrouped(grouped) if grouped else data

@@ -1,0 +1,89 @@
+"""Labelled images, and their division into splits."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+
+from fbjax.errors import DataError
+from fbjax.feedback.taxonomy import Taxonomy
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageSet:
+    """Labelled images of one size, in memory or on disk.
+
+    Attributes:
+      labels: int32 [N].
+      read: Maps positions [n] to uint8 images [n, size, size, 3].
+    """
+
+    labels: np.ndarray
+    read: Callable[[np.ndarray], np.ndarray]
+
+    @classmethod
+    def from_arrays(cls, images: np.ndarray, labels: np.ndarray) -> "ImageSet":
+        """Wraps uint8 images [N, size, size, 3] and their labels [N]."""
+        square = images.ndim == 4 and images.shape[1:] == (images.shape[2], images.shape[1], 3)
+        if images.dtype != np.uint8 or not square or np.shape(labels) != images.shape[:1]:
+            raise DataError(
+                "Expected uint8 images [N, size, size, 3] and labels [N], not "
+                f"{images.dtype} {list(images.shape)} and {list(np.shape(labels))}."
+            )
+        return cls(np.asarray(labels, np.int32), images.__getitem__)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def select(self, positions: np.ndarray) -> "ImageSet":
+        """The subset at `positions`."""
+        return ImageSet(self.labels[positions], lambda inner: self.read(positions[inner]))
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageData:
+    """A classification data set.
+
+    Attributes:
+      fingerprint: Changes when the data does, so that a run is never resumed on other data.
+      skipped: One message for each file that could not be read.
+    """
+
+    name: str
+    train: ImageSet
+    test: ImageSet
+    taxonomy: Taxonomy
+    fingerprint: str = ""
+    skipped: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        classes = len(self.taxonomy.class_names)
+        for split, labels in (("training", self.train.labels), ("test", self.test.labels)):
+            if not len(labels):
+                raise DataError(f"{self.name} has no {split} images. Each class needs a few.")
+            if labels.min() < 0 or labels.max() >= classes:
+                raise DataError(f"{self.name} has {split} labels outside 0 to {classes - 1}.")
+
+    def regrouped(self, taxonomy: Taxonomy) -> "ImageData":
+        """The same images and classes in other groups."""
+        groups = hashlib.sha256(ascii((taxonomy.group_names, taxonomy.parents)).encode())
+        fingerprint = f"{self.fingerprint}+{groups.hexdigest()[:8]}"
+        return dataclasses.replace(self, taxonomy=taxonomy, fingerprint=fingerprint)
+
+
+def hold_out(images: ImageSet, *fractions: float) -> list[ImageSet]:
+    """Takes a share of every class for each fraction, and returns the rest, then those shares.
+
+    The choice does not depend on a run's seed, so all runs on one data set are comparable.
+    A share has at least one image of each class, unless that would leave the class none.
+    """
+    part = np.zeros(len(images), int)
+    order = np.random.RandomState(0).permutation(len(images))  # Its stream is frozen for good.
+    for label in np.unique(images.labels):
+        members = order[images.labels[order] == label]
+        total = len(members)
+        for index, fraction in enumerate(fractions, 1):
+            count = min(max(round(fraction * total), fraction > 0), len(members) - 1)
+            part[members[:count]], members = index, members[count:]
+    return [images.select(np.flatnonzero(part == index)) for index in range(len(fractions) + 1)]

@@ -1,0 +1,162 @@
+"""The TFDS cache through which every image data set is read, without TensorFlow."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import numpy as np
+import tensorflow_datasets as tfds
+import tqdm
+
+from fbjax.data.image_set import ImageData, ImageSet, hold_out
+from fbjax.errors import DataError
+from fbjax.feedback.taxonomy import Taxonomy
+from fbjax.storage import writing
+
+IN_MEMORY_BYTES = 2**30
+_TEST_FRACTION = 0.15
+
+
+class Source(NamedTuple):
+    """What a data set's reader offers to the cache.
+
+    Attributes:
+      splits: 'train' and perhaps 'test', each yielding a uint8 image and its label, or the
+        error that made an image unreadable.
+    """
+
+    taxonomy: Taxonomy
+    splits: dict[str, Iterable[tuple[np.ndarray, int] | DataError]]
+
+
+def cache_folder(data_dir: str | Path | None) -> Path:
+    """`data_dir`, or else the folder that TFDS uses by default."""
+    chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    return Path(chosen).expanduser().absolute()
+
+
+def file_state(path: Path) -> tuple[object, ...]:
+    """Changes whenever the file is written, replaced or moved, without reading it."""
+    try:
+        status = path.stat()
+    except OSError:
+        return (str(path.absolute()),)
+    return (str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+class FbjaxImages(tfds.core.GeneratorBasedBuilder):
+    """Square RGB images with labels. Each state of each source is a configuration of its own."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, name: str, size: int, open_source: Callable[[], Source], folder: Path):
+        self._size, self._open_source = size, open_source
+        config = tfds.core.BuilderConfig(name=name)
+        super().__init__(data_dir=folder, config=config, file_format="array_record")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        # `features.Image` would import TensorFlow to encode an array.
+        shape = (self._size, self._size, 3)
+        image = tfds.features.Tensor(shape=shape, dtype=np.uint8, encoding="bytes")
+        return tfds.core.DatasetInfo(
+            builder=self,
+            features=tfds.features.FeaturesDict({"image": image, "label": np.int64}),
+            metadata=tfds.core.MetadataDict(),
+            disable_shuffling=True,
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
+        source = self._open_source()
+        self.info.metadata.update(taxonomy=vars(source.taxonomy), skipped=[], labels={}, sha256={})
+        return {name: self._generate_examples(name, rows) for name, rows in source.splits.items()}
+
+    def _generate_examples(self, split: str, rows: Iterable) -> Iterator[tuple[int, dict]]:
+        # The labels are kept apart as well, so that splitting need not read the images.
+        labels = self.info.metadata["labels"][split] = []
+        skipped, digest = self.info.metadata["skipped"], hashlib.sha256()
+        for row in tqdm.tqdm(rows, f"Preparing {split}", unit=" images", disable=None, leave=False):
+            if isinstance(row, DataError):
+                skipped.append(str(row))
+            else:
+                yield len(labels), {"image": row[0], "label": row[1]}
+                labels.append(int(row[1]))
+                digest.update(row[0].tobytes() + b"%d," % row[1])
+        self.info.metadata["sha256"][split] = digest.hexdigest()
+        if not labels:
+            raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
+
+
+def _read_records(records: Any, size: int, positions: np.ndarray) -> np.ndarray:
+    images = np.empty((len(positions), size, size, 3), np.uint8)
+    for start in range(0, len(positions), 1024):
+        rows = records.__getitems__(positions[start : start + 1024].tolist())
+        images[start : start + 1024] = [row["image"] for row in rows]
+    return images
+
+
+def _open_split(builder: FbjaxImages, split: str, size: int) -> ImageSet:
+    labels = np.array(builder.info.metadata["labels"][split], np.int32)
+    read = functools.partial(_read_records, builder.as_data_source(split), size)
+    if len(labels) * size * size * 3 > IN_MEMORY_BYTES:
+        return ImageSet(labels, read)
+    return ImageSet.from_arrays(read(np.arange(len(labels))), labels)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    tfds.disable_progress_bar()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        tfds.enable_progress_bar()
+
+
+def load_through_cache(
+    name: str,
+    source_state: object,
+    size: int,
+    open_source: Callable[[], Source],
+    data_dir: str | Path | None,
+) -> ImageData:
+    """Opens the cached copy of a source, and writes it first if `source_state` is new.
+
+    A source without a test split gives up 15% of each class to make one. The data's
+    fingerprint comes from its content, so a run survives the moving of its source.
+    """
+    folder = cache_folder(data_dir)
+    lock = filelock.FileLock(folder / "fbjax_images.lock")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    try:
+        builder = FbjaxImages(f"{_hash(source_state)}_{size}px", size, open_source, folder)
+        if not builder.is_prepared():
+            for abandoned in folder.glob("fbjax_images/*/*incomplete*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            offline = tfds.download.DownloadConfig(try_download_gcs=False)
+            with writing(folder), _quietly():
+                builder.download_and_prepare(download_config=offline)
+    finally:
+        lock.release()
+
+    metadata = builder.info.metadata
+    train = _open_split(builder, "train", size)
+    if "test" in metadata["labels"]:
+        test = _open_split(builder, "test", size)
+    else:
+        train, test = hold_out(train, _TEST_FRACTION)
+    taxonomy = Taxonomy(**metadata["taxonomy"])
+    fingerprint = _hash((sorted(metadata["sha256"].items()), *vars(taxonomy).values()))
+    return ImageData(name, train, test, taxonomy, fingerprint, tuple(metadata["skipped"]))

@@ -1,0 +1,35 @@
+"""The exceptions that fbjax raises for a mistake that its user can mend."""
+
+
+class FbjaxError(Exception):
+    """The base of them all. The message names the cause and the remedy."""
+
+
+class SettingsError(FbjaxError, ValueError):
+    """A setting or an argument is impossible."""
+
+
+class DataError(FbjaxError, ValueError):
+    """Input data is missing, damaged or of the wrong form."""
+
+
+class StorageError(FbjaxError):
+    """A run folder or a saved model cannot be read or written."""
+
+
+class TrainingError(FbjaxError):
+    """Training stopped before its end. The last good checkpoint is kept."""
+
+
+class CalibrationError(FbjaxError):
+    """The calibration images cannot support the guarantee that was asked for."""
+
+
+class NotHaltedError(FbjaxError):
+    """An agent reached its step limit without halting, so it has no result."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raises a `SettingsError` with `message` unless `condition` holds."""
+    if not condition:
+        raise SettingsError(message)

@@ -1,0 +1,1 @@
+"""Feedback Networks (Zamir et al., CVPR 2017)."""

@@ -1,0 +1,87 @@
+"""The settings that describe a classification network."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from fbjax.errors import require
+from fbjax.settings import Settings, setting
+
+
+class Layer(NamedTuple):
+    """One physical layer: a 3x3 convolution and its batch norm."""
+
+    width: int
+    stride: int = 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Architecture(Settings):
+    """A network's shape. The defaults give the paper's model of physical depth 4.
+
+    The paper's Iterate(fi, fo, 3, s, n, t) is n layers of width fo, the first with stride s,
+    with `stack=n` and `iterations=t`.
+    """
+
+    network: str = setting("feedback", "The model family.", choices=("feedback", "resnet", "vgg"))
+    stem_widths: tuple[int, ...] = setting((16,), "Channels of each stem layer.", at_least=1)
+    stem_strides: tuple[int, ...] = setting((1,), "Stride of each stem layer.", choices=(1, 2))
+    first_kernel: int = setting(3, "Kernel size of the stem's first layer.", at_least=1, at_most=9)
+    widths: tuple[int, ...] = setting((32, 32, 64, 64), "Channels of each layer.", at_least=1)
+    strides: tuple[int, ...] = setting((2, 1, 2, 1), "Stride of each layer.", choices=(1, 2))
+    stack: int = setting(2, "Layers in each recurrent module: the paper's Stack-i.", at_least=1)
+    iterations: int = setting(4, "Iterations to train with.", at_least=1)
+    cell: str = setting("lstm", "The recurrent cell.", choices=("lstm", "gru", "rnn", "ligru"))
+    gates: str = setting(
+        "paper", "A stack for each gate and path, or one shared stack.", choices=("paper", "light")
+    )
+    residual: bool = setting(True, "Put shortcuts inside the gates.")
+    skip: int = setting(0, "Length n of the temporal skip; 0 for none.", at_least=0)
+    views: bool = setting(False, "Mirror and shift the image from one iteration to the next.")
+    untied_norm: bool = setting(False, "Give each iteration its own norm scale and offset.")
+    logit_carry: float = setting(
+        0.0, "Share of the last iteration's logits added to the next's.", at_least=0, at_most=1
+    )
+    head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
+    pool: str = setting("mean", "How the head pools.", choices=("mean", "max"))
+    precision: str = setting("float32", "The type to compute in.", choices=("float32", "bfloat16"))
+    remat: bool = setting(False, "Recompute each iteration in the backward pass, to save memory.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for prefix in ("stem_", ""):
+            widths, strides = getattr(self, prefix + "widths"), getattr(self, prefix + "strides")
+            require(
+                len(widths) == len(strides) > 0,
+                f"{prefix}widths and {prefix}strides need one entry for each layer, "
+                f"but have {len(widths)} and {len(strides)}.",
+            )
+        if self.network != "feedback":
+            return
+        require(
+            len(self.widths) % self.stack == 0,
+            f"stack={self.stack} does not divide the {len(self.widths)} layers into modules.",
+        )
+        for first, *rest in self.modules if self.gates == "light" else ():
+            require(
+                all(layer == (first.width, 1) for layer in rest),
+                "With light gates, only a module's first layer may stride or change the width.",
+            )
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers after the stem. Their count is the physical depth."""
+        return tuple(map(Layer, self.widths, self.strides))
+
+    @property
+    def modules(self) -> list[tuple[Layer, ...]]:
+        """The layers, grouped into recurrent modules."""
+        return [self.layers[i : i + self.stack] for i in range(0, len(self.widths), self.stack)]
+
+    @property
+    def answers(self) -> int:
+        """How many predictions the network makes for an image."""
+        return self.iterations if self.network == "feedback" else 1
+
+    def conv_options(self, runs: int) -> dict[str, Any]:
+        """Arguments for a `ConvNorm` that runs at this many iterations."""
+        return {"iterations": max(runs, 1), "untied": self.untied_norm, "dtype": self.precision}

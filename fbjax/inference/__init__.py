@@ -1,0 +1,1 @@
+"""Using trained models: loading, streaming, stopping early, calibrating and exporting."""

@@ -1,0 +1,209 @@
+"""A trained image classifier that can answer early, coarsely, or within a budget."""
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fbjax import storage
+from fbjax.data.pixels import PixelFormat
+from fbjax.errors import CalibrationError, DataError, require
+from fbjax.feedback import cost
+from fbjax.feedback.architecture import Architecture
+from fbjax.feedback.baselines import build_network
+from fbjax.feedback.taxonomy import Taxonomy
+from fbjax.inference.answers import Answers, Step
+from fbjax.inference.calibration import Outcomes, answer_threshold, exit_threshold
+from fbjax.inference.inputs import Images, each_image
+from fbjax.inference.stepper import Stepper
+
+
+class Classifier:
+    """Made by `fbjax.load`.
+
+    Its methods take images as uint8 [N, H, W, 3], as a list of paths or of uint8 [H, W, 3]
+    arrays, or as one file or folder. Each is cropped to its central square and resized.
+
+    Attributes:
+      architecture, taxonomy, pixels: The network's shape, its classes and its input.
+      variables: The Flax variables.
+    """
+
+    KIND = "classifier"
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        taxonomy: Taxonomy,
+        pixels: PixelFormat,
+        variables: Any,
+        outcomes: Outcomes | None = None,
+    ):
+        self.architecture, self.taxonomy, self.pixels = architecture, taxonomy, pixels
+        self.variables, self._outcomes = variables, outcomes
+        self._network = build_network(architecture, len(taxonomy.class_names))
+        self._stepper = Stepper(self._network, variables, pixels)
+        self._thresholds = functools.lru_cache(self._find_thresholds)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The classes, in the order of the probabilities."""
+        return self.taxonomy.class_names
+
+    @functools.cached_property
+    def macs(self) -> list[int]:
+        """Multiply-adds for one image up to the end of each iteration."""
+        return cost.count_macs(self._network, self.pixels.size)
+
+    def _count(self, iterations: int | None) -> int:
+        if iterations is None:
+            return self.architecture.answers
+        require(iterations >= 1, f"iterations must be at least 1, not {iterations}.")
+        one_pass = self.architecture.network != "feedback"
+        require(iterations == 1 or not one_pass, "A feedforward network has one iteration.")
+        return iterations
+
+    def probabilities(self, images: Images, iterations: int | None = None) -> np.ndarray:
+        """Returns [T, N, classes]. T is the trained count unless `iterations` says otherwise."""
+        count = self._count(iterations)
+        chunks = [np.zeros((count, 0, len(self.class_names)), np.float32)]
+        for state in self._stepper.batches(each_image(images, self.pixels.size)):
+            chunks.append(np.stack(list(self._iterate([state], count))))
+        return np.concatenate(chunks, axis=1)
+
+    def _iterate(self, states: list, count: int) -> Iterator[np.ndarray]:
+        for iteration in range(count):
+            chunks = [np.zeros((0, len(self.class_names)), np.float32)]
+            for index, state in enumerate(states):
+                states[index], probabilities = self._stepper.step(state, iteration)
+                chunks.append(probabilities)
+            yield np.concatenate(chunks)
+
+    def stream(self, images: Images, iterations: int | None = None) -> Iterator[Step]:
+        """Yields each iteration's answers, computed when asked for. It holds every image's state."""
+        count = self._count(iterations)
+        macs = self.macs
+        if count > len(macs):
+            macs = cost.count_macs(self._network, self.pixels.size, count)
+        states = list(self._stepper.batches(each_image(images, self.pixels.size)))
+        return (
+            Step.of(t + 1, macs[t], probabilities, self.taxonomy)
+            for t, probabilities in enumerate(self._iterate(states, count))
+        )
+
+    def classify(
+        self,
+        images: Images,
+        *,
+        max_drop: float | None = None,
+        min_accuracy: float | None = None,
+        max_macs: float | None = None,
+        deadline: float | None = None,
+        confidence: float = 0.9,
+    ) -> Answers:
+        """Answers once for each image: by default with its class after every iteration.
+
+        Args:
+          images: See the class.
+          max_drop: Let confident images stop early, losing at most this much top-1 accuracy.
+          min_accuracy: Give the class, else the group, else nothing, so that at least this share
+            of the answers given is right.
+          max_macs: Run only the iterations that fit in this many multiply-adds for an image.
+          deadline: Seconds for the whole call. An iteration starts only if it would end in time,
+            judging by the one before. The first always runs, and compiling counts.
+          confidence: The chance, over the draw of the calibration images, that the promises of
+            `max_drop` and `min_accuracy` hold for images like them.
+        """
+        started = time.monotonic()
+        shares = {"max_drop": max_drop, "min_accuracy": min_accuracy, "confidence": confidence}
+        for name, share in shares.items():
+            require(share is None or 0 < share < 1, f"{name} must be between 0 and 1, not {share}.")
+        require(deadline is None or deadline >= 0, f"deadline must be 0 or more, not {deadline}.")
+        require(
+            max_drop is None or (max_macs is None and deadline is None),
+            "max_drop may need every iteration, so it cannot go with max_macs or a deadline.",
+        )
+        count = self.architecture.answers
+        if max_macs is not None:
+            count = sum(macs <= max_macs for macs in self.macs)
+            require(count, f"max_macs={max_macs:g} is below one iteration's {self.macs[0]:,}.")
+
+        stop_at, answer_at = self._thresholds(max_drop, min_accuracy, confidence, count)
+        pixels = each_image(images, self.pixels.size)
+        if deadline is None:
+            stopped = self._stepper.exit_early(pixels, stop_at, count)
+            return Answers.gather(stopped, self.taxonomy, answer_at)
+
+        steps = self._iterate(list(self._stepper.batches(pixels)), count)
+        before, count = time.monotonic(), 0
+        for probabilities in steps:  # noqa: B007 - The last one is the answer.
+            now, count = time.monotonic(), count + 1
+            if now + (now - before) > started + deadline:
+                break
+            before = now
+        _, answer_at = self._thresholds(None, min_accuracy, confidence, count)
+        last = (np.arange(len(probabilities)), count, probabilities)
+        return Answers.gather([last], self.taxonomy, answer_at)
+
+    def _find_thresholds(
+        self, max_drop: float | None, min_accuracy: float | None, confidence: float, count: int
+    ) -> tuple[float, float]:
+        """The confidence at which an image stops, and that at which an answer is given."""
+        if max_drop is None and min_accuracy is None:
+            return math.inf, 0
+        if self._outcomes is None:
+            raise CalibrationError("This model has no calibration. Call `calibrate` first.")
+        for_exit = for_answers = Outcomes(*(x[:count] for x in self._outcomes))
+        if max_drop is not None and min_accuracy is not None:
+            # The second test must not see the images that chose the first threshold.
+            for_exit, for_answers = for_exit.halves()
+            confidence = (1 + confidence) / 2
+        stop_at = math.inf if max_drop is None else exit_threshold(for_exit, max_drop, confidence)
+        if min_accuracy is None:
+            return stop_at, 0
+        return stop_at, answer_threshold(for_answers.at_exit(stop_at), min_accuracy, confidence)
+
+    def calibrate(self, images: Images, labels: Sequence[int | str] | np.ndarray) -> None:
+        """Replaces the calibration, using images that the model never trained on.
+
+        `labels` holds class names or indices. `save` keeps the result.
+        """
+        index: dict[Any, int] = {name: i for i, name in enumerate(self.class_names)}
+        index |= {i: i for i in range(len(self.class_names))}
+        given = np.asarray(labels, object).ravel().tolist()
+        if unknown := [label for label in given if label not in index]:
+            raise DataError(f"The label {unknown[0]!r} is not one of this model's classes.")
+        probabilities = self.probabilities(images)
+        if not given or probabilities.shape[1] != len(given):
+            raise DataError(
+                f"Calibration needs one label for each image, and got {len(given)} for "
+                f"{probabilities.shape[1]}."
+            )
+        indices = np.array([index[label] for label in given])
+        self._outcomes = Outcomes.of(probabilities, indices, self.taxonomy)
+        self._thresholds.cache_clear()
+
+    def save(self, folder: str | Path) -> None:
+        """Writes a folder for `fbjax.load`. It replaces a saved model there, and nothing else."""
+        parts = {
+            "architecture": self.architecture,
+            "taxonomy": self.taxonomy,
+            "pixels": self.pixels,
+        }
+        description = {name: dataclasses.asdict(part) for name, part in parts.items()}
+        arrays = storage.name_leaves({**self.variables, "outcomes": self._outcomes})
+        storage.write_model(Path(folder), arrays, {"kind": self.KIND, **description})
+
+    @classmethod
+    def _restore(cls, arrays: dict[str, np.ndarray], saved: dict, folder: Path) -> "Classifier":
+        architecture = Architecture(**saved["architecture"])
+        taxonomy, pixels = Taxonomy(**saved["taxonomy"]), PixelFormat(**saved["pixels"])
+        network = build_network(architecture, len(taxonomy.class_names))
+        variables = storage.fill_tree(cost.variable_shapes(network, pixels.size), arrays, folder)
+        kept = [arrays[key] for name in Outcomes._fields if (key := f"outcomes.{name}") in arrays]
+        return cls(architecture, taxonomy, pixels, variables, Outcomes(*kept) if kept else None)

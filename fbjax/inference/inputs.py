@@ -1,0 +1,43 @@
+"""What a caller may pass as images."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+from fbjax.data.image_files import find_images, fit_square, read_image
+from fbjax.errors import DataError
+
+Images = np.ndarray | jax.Array | str | os.PathLike | Iterable[Any]
+
+
+def _prepare(item: Any, size: int) -> np.ndarray:
+    if isinstance(item, str | os.PathLike):
+        return read_image(Path(item), size)
+    image = np.asarray(item)
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise DataError(
+            f"An image must be a path or uint8 [H, W, 3] from 0 to 255, not {image.dtype} "
+            f"{list(image.shape)}."
+        )
+    return image if image.shape[:2] == (size, size) else fit_square(Image.fromarray(image), size)
+
+
+def each_image(images: Images, size: int) -> Iterator[np.ndarray]:
+    """Yields uint8 [size, size, 3] from an array, a file, a folder, or a list of files or arrays."""
+    if isinstance(images, str | os.PathLike):
+        images = find_images(Path(images)) if Path(images).is_dir() else [images]
+    elif isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "UO":
+        if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] != 3:
+            raise DataError(
+                f"Images must be uint8 [N, H, W, 3] from 0 to 255, not {images.dtype} "
+                f"{list(images.shape)}. For one image, pass [image]."
+            )
+        images = np.asarray(images)
+    elif not isinstance(images, Iterable):
+        raise DataError(f"Images must be an array or paths, not {type(images).__name__}.")
+    return (_prepare(item, size) for item in images)

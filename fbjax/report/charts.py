@@ -1,0 +1,108 @@
+"""The parts of a page, and the style that every figure shares."""
+
+import io
+import itertools
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+# Okabe and Ito's colours, which stay distinct with any common kind of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("-", "--", ":", "-.")
+
+
+class Picture(NamedTuple):
+    """A PNG image and its caption."""
+
+    caption: str
+    png: bytes
+
+
+class Table(NamedTuple):
+    """Rows of text under a header."""
+
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    def text(self) -> str:
+        """The caption, and the table in aligned columns."""
+        lines = [list(map(str, line)) for line in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join([self.caption, *("  ".join(map(str.rjust, x, widths)) for x in lines)])
+
+    def markdown(self) -> str:
+        """The table without its caption."""
+        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+class Line(NamedTuple):
+    """One series. `style` holds arguments for matplotlib's `plot`."""
+
+    label: str
+    x: Sequence[float]
+    y: Sequence[float]
+    style: dict[str, Any] | None = None
+
+
+def figure_style() -> Any:
+    """A context for drawing. Users' names stay text in it, even between dollar signs."""
+    return matplotlib.rc_context(
+        {"text.parse_math": False, "font.size": 10, "legend.fontsize": 9, "legend.frameon": False}
+    )
+
+
+def new_figure(width: float = 4.8, height: float = 3.4) -> Figure:
+    """A figure that belongs to no window, so drawing it changes nothing in a notebook."""
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def to_picture(caption: str, figure: Figure) -> Picture:
+    """Renders a figure."""
+    png = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # About letters that the font lacks.
+        figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
+    return Picture(caption, png.getvalue())
+
+
+def draw_lines(axes: Axes, lines: Sequence[Line], x: str, y: str, log: str = "") -> None:
+    """Draws labelled lines. `log` names the logarithmic axes: '', 'x', 'y' or 'xy'."""
+    styles = itertools.cycle(itertools.product(_DASHES, COLOURS))
+    named = {}
+    for line, (dashes, colour) in zip(lines, styles, strict=False):
+        marker = "o" if len(line.x) <= 12 else None
+        style = {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 4}
+        (drawn,) = axes.plot(line.x, line.y, **(style | (line.style or {})))
+        named[line.label] = drawn
+    for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        if name in log:
+            axes.set(**{f"{name}scale": "log"})
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
+    if "x" not in log and all(isinstance(value, int) for line in lines for value in line.x):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.set(xlabel=x, ylabel=y)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    named.pop("", None)
+    if len(named) > 1:
+        axes.legend(named.values(), named.keys())
+
+
+def line_chart(caption: str, lines: Sequence[Line], x: str, y: str, log: str = "") -> Picture:
+    """One set of axes, as for `draw_lines`."""
+    with figure_style():
+        figure = new_figure()
+        draw_lines(figure.subplots(), lines, x, y, log)
+        return to_picture(caption, figure)
+
+
+def percent(share: float) -> str:
+    """A share from 0 to 1 as a percentage, without the sign."""
+    return f"{100 * share:.2f}"

@@ -1,0 +1,40 @@
+"""What a finished run left in its folder."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fbjax.errors import StorageError
+from fbjax.storage import read_json
+
+
+def _flat(settings: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        flat |= _flat(value) if isinstance(value, dict) else {name: value}
+    return flat
+
+
+class SavedRun(NamedTuple):
+    """A run's name, its settings by flag name, its results, and one row for each review."""
+
+    name: str
+    settings: dict[str, Any]
+    results: dict[str, Any]
+    history: list[dict[str, Any]]
+
+    @classmethod
+    def read(cls, folder: Path) -> "SavedRun":
+        """Reads a run's folder."""
+        if not (folder / "results.json").exists():
+            raise StorageError(f"{folder} holds no finished run: it has no results.json.")
+        return cls(
+            folder.resolve().name,
+            _flat(read_json(folder / "settings.json")["settings"]),
+            read_json(folder / "results.json"),
+            read_json(folder / "history.json")["rows"],
+        )
+
+    def curve(self, y: str, x: str = "step") -> tuple[list, list]:
+        """Two columns of the history."""
+        rows = [row for row in self.history if y in row]
+        return [row[x] for row in rows], [row[y] for row in rows]

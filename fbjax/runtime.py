@@ -1,0 +1,63 @@
+"""How fbjax sets up XLA and its process. Importing this module changes nothing."""
+
+import ctypes
+import functools
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+VERSION = "0.1.0"
+
+# By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+@functools.cache
+def _compiler_options() -> dict[str, str] | None:
+    if jax.default_backend() != "cpu":
+        return None
+    try:
+        jax.jit(lambda: 0).lower().compile(_CPU_OPTIONS)  # type: ignore[arg-type]
+    except jax.errors.JaxRuntimeError:  # The option is experimental, and may be withdrawn.
+        return None
+    return _CPU_OPTIONS
+
+
+def tuned_jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` with the back end's best compiler options. It cannot nest in another `jit`."""
+    return jax.jit(function, compiler_options=_compiler_options(), **options)
+
+
+def keep_freed_memory() -> None:
+    """Tells glibc to reuse large blocks, for the rest of the process. Elsewhere it does nothing.
+
+    On a CPU, XLA allocates a step's working memory anew at each call. glibc maps such blocks
+    from the kernel and returns them when freed, so every step faults in every page again.
+    Threads keep the heap that they started with: call this before JAX runs anything.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs between processes, unless JAX already has a folder for them."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "fbjax" / "compiled"))
+
+
+def describe_devices() -> str:
+    """Names the devices in use, such as '8 x TPU v2' or '1 x cpu (2 cores)'."""
+    devices = jax.devices()
+    description = f"{len(devices)} x {devices[0].device_kind}"
+    if devices[0].platform == "cpu":
+        description += f" ({os.cpu_count()} cores, {platform.machine()})"
+    return description

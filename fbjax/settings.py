@@ -1,0 +1,80 @@
+"""Settings are frozen dataclasses whose fields carry their own help text."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from fbjax.errors import require
+
+T = TypeVar("T")
+
+
+def setting(
+    default: T,
+    description: str,
+    *,
+    choices: tuple[object, ...] = (),
+    at_least: float = -math.inf,
+    at_most: float = math.inf,
+) -> T:
+    """Declares a field of a `Settings` class. Limits apply to each item of a tuple."""
+    metadata = {"help": description, "choices": choices, "range": (at_least, at_most)}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Checks every field against the choices and the range that `setting` gave it."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, list):  # Settings must hash, to be static under `jit`.
+                value = tuple(value)
+                object.__setattr__(self, field.name, value)
+            if field.metadata:
+                for item in value if isinstance(value, tuple) else (value,):
+                    _check(field, item)
+
+
+def _check(field: dataclasses.Field, value: Any) -> None:
+    choices, (low, high) = field.metadata["choices"], field.metadata["range"]
+    if choices:
+        listed = ", ".join(map(str, choices))
+        require(value in choices, f"{field.name} must be one of {listed}, not {value!r}.")
+    elif isinstance(value, int | float):
+        limit = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        in_range = math.isfinite(value) and low <= value <= high
+        require(in_range, f"{field.name} must be {limit}, not {value}.")
+
+
+def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
+    """Undoes `dataclasses.asdict`. A field that `values` lacks takes its default."""
+    hints = typing.get_type_hints(cls)
+    return cls(
+        **{
+            name: from_dict(hints[name], value) if isinstance(value, Mapping) else value
+            for name, value in values.items()
+        }
+    )
+
+
+def flatten(settings: Settings) -> dict[str, Any]:
+    """Every setting by its own name, those of nested groups included."""
+    flat: dict[str, Any] = {}
+    for name, value in vars(settings).items():
+        flat |= flatten(value) if isinstance(value, Settings) else {name: value}
+    return flat
+
+
+def from_flat(cls: type[T], values: Mapping[str, Any]) -> T:
+    """Undoes `flatten`. It ignores names that are not its own, and defaults those missing."""
+    own = {}
+    for name, hint in typing.get_type_hints(cls).items():
+        if dataclasses.is_dataclass(hint):
+            own[name] = from_flat(typing.cast(type, hint), values)
+        elif name in values:
+            own[name] = values[name]
+    return cls(**own)

@@ -1,0 +1,150 @@
+"""Writes that either happen whole or not at all, and reads that notice damage."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fbjax.errors import FbjaxError, StorageError
+
+FORMAT_VERSION = 1
+_MANIFEST, _ARRAYS = "manifest.json", "arrays"
+
+
+class DamagedError(StorageError):
+    """What is on disk is not what was written."""
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Reports a failure to write `path`, such as a full disk, as a `StorageError`."""
+    try:
+        yield
+    except FbjaxError:
+        raise
+    except (OSError, ValueError) as error:  # Orbax's back end raises ValueError for these.
+        cause = getattr(error, "strerror", None) or str(error).split(" [")[0][-200:]
+        raise StorageError(
+            f"Cannot write {path}: {cause}. Check that the folder is writable and the disk is "
+            "not full, then try again."
+        ) from error
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replaces `path` in one step."""
+    partial = path.with_name(path.name + ".partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    """Writes `values` under the current format version."""
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=1) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Reads what `write_json` wrote, and refuses a format newer than this release knows."""
+    try:
+        values = json.loads(path.read_text(encoding="utf-8"))
+        version = int(values.pop("format_version"))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{path} is missing or damaged.") from error
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"{path} has format version {version}, and this fbjax reads up to "
+            f"{FORMAT_VERSION}. Upgrade fbjax."
+        )
+    return values
+
+
+def name_leaves(tree: Any) -> dict[str, Any]:
+    """Flattens a tree into its leaves, named by their dotted paths."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def fill_tree(template: Any, arrays: Mapping[str, np.ndarray], folder: Path) -> Any:
+    """Undoes `name_leaves`, given a tree of the right structure and shapes."""
+    wanted = name_leaves(template)
+    for name, leaf in wanted.items():
+        if name not in arrays or arrays[name].shape != leaf.shape:
+            raise StorageError(f"{folder} does not fit this model: it lacks {name} {leaf.shape}.")
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Slow to import, and `import fbjax` need not pay.
+
+    # Arrays pass through one host's memory, so hosts need no shared disk and no barrier.
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _digest(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(description).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def write_bundle(folder: Path, arrays: Mapping[str, Any], description: Mapping[str, Any]) -> None:
+    """Writes named arrays, through Orbax, and a JSON description as one folder."""
+    folder = folder.absolute()
+    partial = folder.with_name(folder.name + ".partial")
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        with writing(folder):
+            partial.mkdir(parents=True)
+            _checkpointer().save(partial / _ARRAYS, arrays)
+        write_json(partial / _MANIFEST, {"sha256": _digest(arrays, description), **description})
+        with writing(folder):
+            if folder.exists():
+                folder.rename(partial / "replaced")
+            partial.rename(folder)
+            shutil.rmtree(folder / "replaced", ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def is_bundle(folder: Path) -> bool:
+    """Whether `write_bundle` wrote this folder."""
+    return (folder / _MANIFEST).is_file()
+
+
+def read_bundle(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Returns the arrays and the description that `write_bundle` was given."""
+    description = read_json(folder / _MANIFEST)
+    try:
+        arrays = _checkpointer().restore(folder.absolute() / _ARRAYS)
+        arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    except Exception as error:  # Orbax has no type of its own for an unreadable checkpoint.
+        raise DamagedError(f"The arrays in {folder} are missing or damaged.") from error
+    if description.pop("sha256", None) != _digest(arrays, description):
+        raise DamagedError(f"{folder} is damaged: its contents do not match their checksum.")
+    return arrays, description
+
+
+def write_model(folder: Path, arrays: Mapping[str, Any], description: Mapping[str, Any]) -> None:
+    """`write_bundle` for a folder that a user named, which may hold something of theirs."""
+    folder = folder.expanduser()
+    held = {path.name for path in folder.glob("[!.]*")}
+    if folder.is_file() or (held and not (is_bundle(folder) and held <= {_MANIFEST, _ARRAYS})):
+        raise StorageError(f"{folder} holds other files than a saved model. Choose a new folder.")
+    write_bundle(folder, arrays, description)

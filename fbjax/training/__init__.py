@@ -1,0 +1,1 @@
+"""Optimisers, sharding, checkpoints, and the one loop that trains every task."""

@@ -1,0 +1,59 @@
+"""Saving a run's state, and going back to the newest copy that is whole."""
+
+import dataclasses
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+from fbjax import storage
+from fbjax.errors import StorageError
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Progress:
+    """What a run remembers beside its arrays, as JSON.
+
+    Attributes:
+      seconds: Time in training steps and validation, without `compile_seconds`.
+      notes: The task's own.
+      window: The metrics of each step since the last review.
+      history: One row for each review.
+    """
+
+    step: int = 0
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    window: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+
+def _saved(folder: Path) -> list[Path]:
+    """Newest first."""
+    found = [path for path in folder.glob("*") if path.name.isdecimal()]
+    return sorted(found, key=lambda path: -int(path.name))
+
+
+def save_checkpoint(folder: Path, state: Any, progress: Progress) -> None:
+    """Adds a checkpoint, and keeps the one before it in case this one is damaged later."""
+    storage.write_bundle(folder / str(progress.step), storage.name_leaves(state), vars(progress))
+    earlier = [path for path in _saved(folder) if int(path.name) < progress.step]
+    for path in [*earlier[1:], *folder.glob("*.partial")]:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]:
+    """The newest whole checkpoint, or the start of the run if there is no checkpoint yet."""
+    saved = _saved(folder)
+    for path in saved:
+        try:
+            arrays, progress = storage.read_bundle(path)
+            return storage.fill_tree(initial_state, arrays, path), Progress(**progress)
+        except storage.DamagedError as error:
+            _log.warning("Warning: %s Trying the checkpoint before it.", error)
+    if saved:
+        raise StorageError(f"Every checkpoint in {folder} is damaged. Delete it to start again.")
+    return initial_state, Progress()

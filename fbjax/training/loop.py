@@ -1,0 +1,223 @@
+"""The one training loop. A `Task` supplies the model, the batches, the loss and the metrics."""
+
+import importlib.metadata
+import logging
+import platform
+import time
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from fbjax import runtime, storage
+from fbjax.errors import TrainingError
+from fbjax.report.page import write_report
+from fbjax.training import sharding
+from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
+from fbjax.training.events import write_events
+from fbjax.training.interrupts import deferred_interrupts
+from fbjax.training.run_folder import own_folder
+from fbjax.training.run_settings import RunSettings
+
+_log = logging.getLogger(__name__)
+_STEPS_AHEAD = 2  # The host may queue this many steps, so the devices never wait for it.
+
+
+class Task(Protocol):
+    """What the loop trains.
+
+    Attributes:
+      name: The kind of task.
+      settings: All that decides the result, given the data.
+      fingerprint: Identifies the data.
+      steps: The run's length, or None if the task stops when it has converged.
+    """
+
+    name: str
+    settings: Any
+    fingerprint: str
+    steps: int | None
+
+    def initial_state(self, key: jax.Array) -> Any:
+        """Every array that training changes."""
+
+    def batches(self, start: int) -> Iterator[Any]:
+        """This host's share of the batch of each step from `start` on."""
+
+    def stage(self, progress: Progress) -> Hashable | None:
+        """What the next step trains, or None to stop. Each stage is compiled once."""
+
+    def update(self, stage: Any, state: Any, batch: Any, key: jax.Array) -> tuple[Any, dict]:
+        """One pure step. It returns the next state and scalar metrics, with a 'loss'."""
+
+    def review(self, state: Any, progress: Progress) -> dict[str, Any]:
+        """Returns figures for the history, and may change `progress.notes`."""
+
+    def finish(self, state: Any, progress: Progress) -> tuple[Any, dict[str, Any]]:
+        """Returns the model, which has a `save` method, and the final results."""
+
+
+def training_step(task: Task) -> Any:
+    """The jitted (stage, state, batch, step) -> (state, metrics). It donates the state."""
+
+    def step(stage: Hashable, state: Any, batch: Any, number: jax.Array) -> tuple[Any, dict]:
+        key = jax.random.fold_in(jax.random.key(task.settings.seed), number + 1)
+        return task.update(stage, state, batch, key)
+
+    whole, split = sharding.replicated(), sharding.by_batch()
+    return runtime.tuned_jit(
+        step,
+        static_argnums=0,
+        donate_argnums=1,
+        in_shardings=(whole, split, whole),
+        out_shardings=whole,
+    )
+
+
+def train(task: Task, workdir: str | Path) -> dict[str, Any]:
+    """Trains to the end, from the newest checkpoint if there is one, and returns the results.
+
+    A finished run is not trained or scored again.
+    """
+    folder = Path(workdir).expanduser()
+    results_path = folder / "results.json"
+    with own_folder(folder, task.name, task.settings, task.fingerprint):
+        if sharding.value_of_primary(results_path.exists()):
+            _log.info("%s has already finished.", folder)
+        else:
+            _log.info("Training on %s.", runtime.describe_devices())
+            run = _Run(task, folder)
+            run.to_the_end()
+            model, results = task.finish(run.state, run.progress)
+            if sharding.is_primary():
+                model.save(folder / "model")
+                storage.write_json(folder / "history.json", {"rows": run.progress.history})
+                storage.write_json(results_path, {"task": task.name, **results, **run.summary()})
+        if sharding.is_primary():
+            write_report(folder / "report.html", [folder])
+        return sharding.value_of_primary(sharding.is_primary() and storage.read_json(results_path))
+
+
+class _Run:
+    """A run's state and progress, from its last checkpoint on."""
+
+    def __init__(self, task: Task, folder: Path):
+        self.task, self.folder = task, folder
+        self.settings: RunSettings = task.settings
+        key = jax.random.fold_in(jax.random.key(self.settings.seed), 0)
+        state, progress = jax.device_get(task.initial_state(key)), Progress()
+        if sharding.is_primary():
+            state, progress = restore_checkpoint(folder / "checkpoints", state)
+            write_events(folder / "events", progress.history, append=False)
+        self.state = sharding.place(sharding.arrays_of_primary(state), sharding.replicated())
+        self.progress = Progress(**sharding.value_of_primary(vars(progress)))
+        if self.progress.step:
+            _log.info("Resuming from step %d.", self.progress.step)
+        self._step, self._compiled = training_step(task), dict[Hashable, Any]()
+        self._clock = time.monotonic()
+
+    def to_the_end(self) -> None:
+        task, progress = self.task, self.progress
+        batches = task.batches(progress.step)
+        hidden = None if sharding.is_primary() else True  # None: shown on a terminal only.
+        bar = tqdm.tqdm(total=task.steps, initial=progress.step, unit=" steps", disable=hidden)
+        with bar, logging_redirect_tqdm(), deferred_interrupts() as interrupted:
+            while (stage := task.stage(progress)) is not None:
+                self._advance(stage, next(batches))
+                bar.update()
+                reviewing = progress.step % self.settings.log_every == 0
+                if reviewing or task.stage(progress) is None:
+                    self._review(bar)
+                # Hosts must stop together, and agreeing to is too slow for every step.
+                may_stop = reviewing or jax.process_count() == 1
+                stopping = may_stop and sharding.on_any_host(interrupted.is_set())
+                due = progress.step % self.settings.checkpoint_every == 0
+                if stopping or due or task.stage(progress) is None:
+                    self._save()
+                if stopping:
+                    raise TrainingError(
+                        f"Stopped at step {progress.step}, and saved. The same command resumes."
+                    )
+
+    def _advance(self, stage: Hashable, batch: Any) -> None:
+        progress = self.progress
+        inputs = (self.state, sharding.place(batch, sharding.by_batch()), np.int32(progress.step))
+        if stage not in self._compiled:
+            progress.seconds += self._lap()
+            self._compiled[stage] = self._step.lower(stage, *inputs).compile()
+            progress.compile_seconds += self._lap()
+        self.state, metrics = self._compiled[stage](*inputs)
+        progress.step += 1
+        progress.window.append(metrics)
+        if len(progress.window) > _STEPS_AHEAD:
+            self._require_finite(progress.window[-1 - _STEPS_AHEAD]["loss"])
+
+    def _lap(self) -> float:
+        started, self._clock = self._clock, time.monotonic()
+        return self._clock - started
+
+    def _require_finite(self, values: Any) -> None:
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(values)):
+            raise TrainingError(
+                f"Training diverged: the loss or the weights are not finite by step "
+                f"{self.progress.step}. Lower --learning_rate, in a new --workdir. Any earlier "
+                "checkpoint is kept."
+            )
+
+    def _catch_up(self) -> None:
+        """Waits for the devices, and brings `progress` up to date."""
+        self.progress.window = jax.tree.map(float, self.progress.window)
+        self._require_finite([self.progress.window, self.state])
+        self.progress.seconds = sharding.value_of_primary(self.progress.seconds + self._lap())
+
+    def _review(self, bar: tqdm.tqdm) -> None:
+        self._catch_up()
+        progress, window = self.progress, self.progress.window
+        means = {name: float(np.mean([step[name] for step in window])) for name in window[-1]}
+        row = {"step": progress.step, "seconds": progress.seconds, **means}
+        row |= self.task.review(self.state, progress)
+        progress.history.append(row)
+        progress.window = []
+        if sharding.is_primary():
+            write_events(self.folder / "events", [row], append=True)
+            if bar.disable:
+                _log.info("%s", _describe(row, self.task.steps))
+            bar.set_postfix_str(_headline(row))
+
+    def _save(self) -> None:
+        self._catch_up()
+        if sharding.is_primary():
+            save_checkpoint(self.folder / "checkpoints", self.state, self.progress)
+        self._lap()
+
+    def summary(self) -> dict[str, Any]:
+        """The part of the results that every task has."""
+        packages = ("jax", "jaxlib", "flax", "optax", "numpy")
+        versions = {name: importlib.metadata.version(name) for name in packages}
+        return {
+            "steps": self.progress.step,
+            "train_seconds": self.progress.seconds,
+            "compile_seconds": self.progress.compile_seconds,
+            "hardware": runtime.describe_devices(),
+            "versions": {"fbjax": runtime.VERSION, "python": platform.python_version(), **versions},
+        }
+
+
+def _headline(row: dict[str, Any]) -> str:
+    shown = {k: row[k] for k in ("stage", "loss", "error", "val_top1", "val_pckh") if k in row}
+    return ", ".join(
+        value if name == "stage" else " ".join([name, *(f"{x:.3f}" for x in np.ravel(value))])
+        for name, value in shown.items()
+    )
+
+
+def _describe(row: dict[str, Any], steps: int | None) -> str:
+    """A line for a log file, where there is no progress bar."""
+    if steps is None:
+        return f"Step {row['step']}: {_headline(row)}"
+    left = tqdm.tqdm.format_interval(row["seconds"] * (steps / row["step"] - 1))
+    return f"Step {row['step']} of {steps}, about {left} left: {_headline(row)}"

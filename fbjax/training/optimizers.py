@@ -1,0 +1,70 @@
+"""Optimisers and their schedules."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import optax
+
+from fbjax.settings import Settings, setting
+
+_MOMENTUM = 0.9
+_DROPS = (81 / 164, 122 / 164)  # The authors divide the rate by 10 at these of 164 epochs.
+_WARM_UP = 0.05
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimization(Settings):
+    """How weights are updated. The defaults are the recipe of the Feedback Networks authors."""
+
+    optimizer: str = setting(
+        "sgd", "Nesterov SGD, or Muon for kernels and Adam for the rest.", choices=("sgd", "muon")
+    )
+    learning_rate: float = setting(0.1, "The peak rate of SGD or Muon.", at_least=1e-12)
+    adam_rate: float = setting(0.01, "The peak rate of the Adam beside Muon.", at_least=0)
+    weight_decay: float = setting(1e-4, "L2 for SGD; decoupled for Muon's kernels.", at_least=0)
+    schedule: str = setting(
+        "steps",
+        "Divide the rate by 10 twice, or warm up and then decay to zero.",
+        choices=("steps", "linear"),
+    )
+
+
+def rate_schedule(name: str, peak: float, steps: int) -> optax.Schedule:
+    """The learning rate at each of a run's steps."""
+    if name == "steps":
+        drops = [max(round(share * steps), 1) for share in _DROPS]
+        return optax.piecewise_constant_schedule(peak, dict.fromkeys(drops, 0.1))
+    warm = max(round(_WARM_UP * steps), 1)
+    rise = optax.linear_schedule(peak / warm, peak, warm)
+    return optax.join_schedules(
+        [rise, optax.linear_schedule(peak, 0, max(steps - warm, 1))], [warm]
+    )
+
+
+def build_optimizer(settings: Optimization, steps: int) -> optax.GradientTransformation:
+    """The optimiser for a run of this many steps."""
+    rate = rate_schedule(settings.schedule, settings.learning_rate, steps)
+    decay = optax.add_decayed_weights(settings.weight_decay)
+    if settings.optimizer == "sgd":
+        return optax.chain(decay, optax.sgd(rate, _MOMENTUM, nesterov=True))
+
+    kernel_axes = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+    orthogonalize = optax.contrib.scale_by_muon(
+        ns_steps=3,
+        beta=_MOMENTUM,
+        weight_dimension_numbers=lambda kernels: jax.tree.map(lambda _: kernel_axes, kernels),
+    )
+    return optax.multi_transform(
+        {
+            "muon": optax.chain(orthogonalize, decay, optax.scale_by_learning_rate(rate)),
+            "adam": optax.adam(
+                rate_schedule(settings.schedule, settings.adam_rate, steps), b2=0.99
+            ),
+        },
+        _choose_optimizer,
+    )
+
+
+def _choose_optimizer(params: Any) -> Any:
+    return jax.tree.map(lambda weights: "muon" if weights.ndim == 4 else "adam", params)

@@ -1,0 +1,15 @@
+"""The settings that every task has."""
+
+import dataclasses
+
+from fbjax.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """A run's seed, length and pace of saving."""
+
+    seed: int = setting(0, "Seeds the weights and the batches.", at_least=0, at_most=2**31 - 1)
+    steps: int = setting(0, "The run's length; 0 leaves it to the other settings.", at_least=0)
+    checkpoint_every: int = setting(200, "Steps between checkpoints.", at_least=1)
+    log_every: int = setting(200, "Steps between validations.", at_least=1)

@@ -1,0 +1,57 @@
+"""Data parallelism: batches are split over all devices of all hosts, and state is replicated."""
+
+import json
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+
+def _over_devices(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), ("batch",)), PartitionSpec(*axes))
+
+
+def replicated() -> NamedSharding:
+    """A whole copy on every device."""
+    return _over_devices()
+
+
+def by_batch() -> NamedSharding:
+    """The first axis split over the devices."""
+    return _over_devices("batch")
+
+
+def is_primary() -> bool:
+    """Whether this is the host that reads and writes the run's folder."""
+    return jax.process_index() == 0
+
+
+def own_share(positions: np.ndarray) -> np.ndarray:
+    """This host's part of a global batch."""
+    return np.split(positions, jax.process_count())[jax.process_index()]
+
+
+def place(tree: Any, sharding: NamedSharding) -> Any:
+    """Makes global arrays from this host's part of them."""
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), tree)
+
+
+def arrays_of_primary(tree: Any) -> Any:
+    """The primary host's arrays, on every host. All pass a tree of the same shapes."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
+
+
+def value_of_primary(value: Any) -> Any:
+    """The primary host's JSON value, on every host."""
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    text = np.resize(text, int(arrays_of_primary(np.int32(len(text)))))
+    return json.loads(np.asarray(arrays_of_primary(text), np.uint8).tobytes())
+
+
+def on_any_host(condition: bool) -> bool:
+    """Whether `condition` holds anywhere. Every host must ask at the same point."""
+    if jax.process_count() == 1:
+        return condition
+    return bool(multihost_utils.process_allgather(np.int32(condition)).any())
