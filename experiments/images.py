@@ -10,7 +10,8 @@ from experiments.training_command import TrainingCommand, show_skipped
 from fbjax.data.folders import load_folders
 from fbjax.data.prepared import load_prepared
 from fbjax.errors import require
-from fbjax.inference.loading import load_classifier
+from fbjax.inference.classifier import Classifier
+from fbjax.inference.loading import load_as
 from fbjax.training.classification import ClassifierSettings, train_classifier
 
 
@@ -33,7 +34,7 @@ def main(arguments: list[str]) -> None:
     require(bool(values.source) != bool(values.dataset), "Give either --source or --dataset.")
     command.join_hosts()
     if values.init_from:  # The model's own shape replaces the preset's, but not a typed flag.
-        parent = load_classifier(values.init_from)
+        parent = load_as(Classifier, values.init_from)
         inherited = vars(parent.architecture) | {"image_size": parent.pixels.size}
         typed = {a.lstrip("-").partition("=")[0].removeprefix("no") for a in arguments}
         for name in inherited.keys() - typed - {"precision", "remat"}:

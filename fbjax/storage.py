@@ -5,9 +5,10 @@ import hashlib
 import json
 import os
 import shutil
+import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,7 +16,15 @@ import numpy as np
 from fbjax.errors import FbjaxError, StorageError
 
 FORMAT_VERSION = 1
-_MANIFEST, _ARRAYS = "manifest.json", "arrays"
+_MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
+
+
+class Bundle(NamedTuple):
+    """A checkpoint or a model: JSON values, named arrays, and further bundles within it."""
+
+    description: Mapping[str, Any]
+    arrays: Mapping[str, Any]
+    parts: Mapping[str, Any] = types.MappingProxyType({})
 
 
 class DamagedError(StorageError):
@@ -103,17 +112,21 @@ def _digest(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) ->
     return digest.hexdigest()
 
 
-def write_bundle(folder: Path, arrays: Mapping[str, Any], description: Mapping[str, Any]) -> None:
-    """Writes named arrays, through Orbax, and a JSON description as one folder."""
+def write_bundle(folder: Path, bundle: Bundle) -> None:
+    """Writes a folder: the arrays through Orbax, the description as JSON, each part below."""
     folder = folder.absolute()
     partial = folder.with_name(folder.name + ".partial")
-    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    arrays = {name: np.asarray(array) for name, array in bundle.arrays.items()}
     shutil.rmtree(partial, ignore_errors=True)
     try:
         with writing(folder):
             partial.mkdir(parents=True)
-            _checkpointer().save(partial / _ARRAYS, arrays)
-        write_json(partial / _MANIFEST, {"sha256": _digest(arrays, description), **description})
+            if arrays:
+                _checkpointer().save(partial / _ARRAYS, arrays)
+        for name, part in bundle.parts.items():
+            write_bundle(partial / _PARTS / name, part)
+        checksum = _digest(arrays, bundle.description)
+        write_json(partial / _MANIFEST, {"sha256": checksum, **bundle.description})
         with writing(folder):
             if folder.exists():
                 folder.rename(partial / "replaced")
@@ -123,28 +136,34 @@ def write_bundle(folder: Path, arrays: Mapping[str, Any], description: Mapping[s
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def write_model(folder: Path, bundle: Bundle) -> None:
+    """`write_bundle` for a folder that a user named, which may hold something of theirs."""
+    folder = folder.expanduser()
+    held = {path.name for path in folder.glob("*")} - {".DS_Store"}
+    if folder.is_file() or not (
+        held <= {_MANIFEST, _ARRAYS, _PARTS} and (not held or is_bundle(folder))
+    ):
+        raise StorageError(f"{folder} holds other files than a saved model. Choose a new folder.")
+    write_bundle(folder, bundle)
+
+
 def is_bundle(folder: Path) -> bool:
     """Whether `write_bundle` wrote this folder."""
     return (folder / _MANIFEST).is_file()
 
 
-def read_bundle(folder: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Returns the arrays and the description that `write_bundle` was given."""
-    description = read_json(folder / _MANIFEST)
+def read_bundle(folder: Path) -> Bundle:
+    """Undoes `write_bundle`. Each part has its own checksum, so one can be swapped for another."""
+    description, arrays = read_json(folder / _MANIFEST), {}
     try:
-        arrays = _checkpointer().restore(folder.absolute() / _ARRAYS)
-        arrays = {name: np.asarray(array) for name, array in arrays.items()}
+        if (folder / _ARRAYS).exists():
+            restored = _checkpointer().restore(folder.absolute() / _ARRAYS)
+            arrays = {name: np.asarray(array) for name, array in restored.items()}
     except Exception as error:  # Orbax has no type of its own for an unreadable checkpoint.
-        raise DamagedError(f"The arrays in {folder} are missing or damaged.") from error
+        raise DamagedError(f"The arrays in {folder} are damaged.") from error
     if description.pop("sha256", None) != _digest(arrays, description):
         raise DamagedError(f"{folder} is damaged: its contents do not match their checksum.")
-    return arrays, description
-
-
-def write_model(folder: Path, arrays: Mapping[str, Any], description: Mapping[str, Any]) -> None:
-    """`write_bundle` for a folder that a user named, which may hold something of theirs."""
-    folder = folder.expanduser()
-    held = {path.name for path in folder.glob("[!.]*")}
-    if folder.is_file() or (held and not (is_bundle(folder) and held <= {_MANIFEST, _ARRAYS})):
-        raise StorageError(f"{folder} holds other files than a saved model. Choose a new folder.")
-    write_bundle(folder, arrays, description)
+    parts = {
+        path.name: read_bundle(path) for path in (folder / _PARTS).glob("*") if is_bundle(path)
+    }
+    return Bundle(description, arrays, parts)

@@ -37,12 +37,10 @@ class Architecture(Settings):
     residual: bool = setting(True, "Put shortcuts inside the gates.")
     skip: int = setting(0, "Length n of the temporal skip; 0 for none.", at_least=0)
     views: bool = setting(False, "Mirror and shift the image from one iteration to the next.")
-    untied_norm: bool = setting(False, "Give each iteration its own norm scale and offset.")
     logit_carry: float = setting(
         0.0, "Share of the last iteration's logits added to the next's.", at_least=0, at_most=1
     )
     head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
-    pool: str = setting("mean", "How the head pools.", choices=("mean", "max"))
     precision: str = setting("float32", "The type to compute in.", choices=("float32", "bfloat16"))
     remat: bool = setting(False, "Recompute each iteration in the backward pass, to save memory.")
 
@@ -84,4 +82,4 @@ class Architecture(Settings):
 
     def conv_options(self, runs: int) -> dict[str, Any]:
         """Arguments for a `ConvNorm` that runs at this many iterations."""
-        return {"iterations": max(runs, 1), "untied": self.untied_norm, "dtype": self.precision}
+        return {"iterations": max(runs, 1), "dtype": self.precision}

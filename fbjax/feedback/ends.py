@@ -37,7 +37,7 @@ class Stem(nn.Module):
 
 
 class Head(nn.Module):
-    """The paper's post-process: ReLU, a global pool and a dense layer."""
+    """The paper's post-process: ReLU, a global average and a dense layer."""
 
     architecture: Architecture
     classes: int
@@ -48,6 +48,5 @@ class Head(nn.Module):
         if shape.head_width:
             options = shape.conv_options(shape.answers)
             x = ConvNorm(shape.head_width, size=1, name="widen", **options)(x, iteration, train)
-        x = nn.relu(x).astype(jnp.float32)
-        features = x.mean((1, 2)) if shape.pool == "mean" else x.max((1, 2))
+        features = nn.relu(x).astype(jnp.float32).mean((1, 2))
         return Prediction(nn.Dense(self.classes, name="dense")(features), features)

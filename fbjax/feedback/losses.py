@@ -28,12 +28,6 @@ class Objective(Settings):
     label_smoothing: float = setting(
         0.0, "Share of the fine target spread over all classes.", at_least=0, at_most=1
     )
-    distillation: float = setting(
-        0.0,
-        "Share of each earlier iteration's target taken from the last's prediction.",
-        at_least=0,
-        at_most=1,
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -71,10 +65,6 @@ def feedback_loss(
     chex.assert_shape(logits, (None, len(labels), len(taxonomy.class_names)))
     iterations, _, classes = logits.shape
     targets = optax.smooth_labels(jax.nn.one_hot(labels, classes), objective.label_smoothing)
-    if objective.distillation:
-        teacher = jax.nn.softmax(jax.lax.stop_gradient(logits[-1]))
-        share = objective.distillation * (np.arange(iterations) < iterations - 1)
-        targets += share[:, None, None] * (teacher - targets)
     losses = optax.softmax_cross_entropy(logits, targets).mean(-1)
     if objective.curriculum:
         in_group = jnp.asarray(taxonomy.membership)[labels]

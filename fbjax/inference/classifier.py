@@ -197,10 +197,13 @@ class Classifier:
         }
         description = {name: dataclasses.asdict(part) for name, part in parts.items()}
         arrays = storage.name_leaves({**self.variables, "outcomes": self._outcomes})
-        storage.write_model(Path(folder), arrays, {"kind": self.KIND, **description})
+        storage.write_model(
+            Path(folder), storage.Bundle({"kind": self.KIND, **description}, arrays)
+        )
 
     @classmethod
-    def _restore(cls, arrays: dict[str, np.ndarray], saved: dict, folder: Path) -> "Classifier":
+    def _restore(cls, bundle: storage.Bundle, folder: Path) -> "Classifier":
+        saved, arrays, _ = bundle
         architecture = Architecture(**saved["architecture"])
         taxonomy, pixels = Taxonomy(**saved["taxonomy"]), PixelFormat(**saved["pixels"])
         network = build_network(architecture, len(taxonomy.class_names))

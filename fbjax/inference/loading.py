@@ -1,14 +1,16 @@
 """Opening shipped and saved models."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fbjax import storage
 from fbjax.errors import SettingsError, StorageError
 from fbjax.inference.classifier import Classifier
+from fbjax.inference.sorter import Sorter
 
+T = TypeVar("T", Classifier, Sorter)
 _SHIPPED = Path(__file__).parent / "shipped"
-_KINDS = {Classifier.KIND: Classifier}
+_KINDS: dict[Any, Any] = {model.KIND: model for model in (Classifier, Sorter)}
 
 
 def _locate(model: str | Path) -> Path:
@@ -35,15 +37,15 @@ def load(model: str | Path) -> Any:
       A `Classifier` or a `Sorter`. For a folder that has a shipped model's name, write './name'.
     """
     folder = _locate(model)
-    arrays, description = storage.read_bundle(folder)
-    if description.get("kind") not in _KINDS:
+    bundle = storage.read_bundle(folder)
+    if (kind := bundle.description.get("kind")) not in _KINDS:
         raise StorageError(f"{folder} is not a model that this fbjax knows.")
-    return _KINDS[description["kind"]]._restore(arrays, description, folder)
+    return _KINDS[kind]._restore(bundle, folder)
 
 
-def load_classifier(model: str | Path) -> Classifier:
-    """`load`, where nothing but a classifier will do."""
+def load_as(kind: type[T], model: str | Path) -> T:
+    """`load`, where only one kind of model will do."""
     loaded = load(model)
-    if not isinstance(loaded, Classifier):
-        raise SettingsError(f"{model} is a {loaded.KIND}, and a classifier is needed here.")
+    if not isinstance(loaded, kind):
+        raise SettingsError(f"{model} is a {loaded.KIND}, and a {kind.KIND} is needed here.")
     return loaded

@@ -60,16 +60,14 @@ normalize_batch.defvjp(_forward, _backward)
 class IterationBatchNorm(nn.Module):
     """Batch norm with running statistics for each iteration, since activations differ by it.
 
-    Past `iterations`, the last one's are reused.
+    Past `iterations`, the last one's are reused. The scale and offset are shared by all.
 
     Attributes:
       iterations: How many sets of statistics to keep.
-      untied: Whether each iteration also has its own scale and offset.
       initial_scale: The scale at the start of training.
     """
 
     iterations: int = 1
-    untied: bool = False
     initial_scale: float = 1.0
 
     @nn.compact
@@ -77,11 +75,8 @@ class IterationBatchNorm(nn.Module):
         """Normalises x [..., channels]. `iteration` counts from 0."""
         shape = (self.iterations, x.shape[-1])
         row = jnp.minimum(iteration, self.iterations - 1)
-        affine_shape = shape if self.untied else shape[1:]
-        scale = self.param("scale", nn.initializers.constant(self.initial_scale), affine_shape)
-        offset = self.param("offset", nn.initializers.zeros, affine_shape)
-        if self.untied:
-            scale, offset = scale[row], offset[row]
+        scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape[1:])
+        offset = self.param("offset", nn.initializers.zeros, shape[1:])
         means = self.variable("batch_stats", "mean", jnp.zeros, shape)
         variances = self.variable("batch_stats", "variance", jnp.ones, shape)
         if not train:

@@ -15,7 +15,7 @@ class ConvNorm(nn.Module):
     Attributes:
       gates: Compute this many such layers as one convolution, side by side in the channels.
       dtype: The type to compute in. Weights and statistics stay float32.
-      iterations, untied, initial_scale: As for `IterationBatchNorm`.
+      iterations, initial_scale: As for `IterationBatchNorm`.
     """
 
     features: int
@@ -23,7 +23,6 @@ class ConvNorm(nn.Module):
     stride: int = 1
     gates: int = 1
     iterations: int = 1
-    untied: bool = False
     initial_scale: float = 1.0
     dtype: DTypeLike = jnp.float32
 
@@ -34,5 +33,5 @@ class ConvNorm(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.gates * self.features)
         kernel = self.param("kernel", he, shape)
         x = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
-        norm = IterationBatchNorm(self.iterations, self.untied, self.initial_scale, name="norm")
+        norm = IterationBatchNorm(self.iterations, self.initial_scale, name="norm")
         return norm(x, iteration, train)

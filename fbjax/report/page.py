@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 
 from fbjax.errors import require
-from fbjax.report import classification
+from fbjax.report import classification, sorting
 from fbjax.report.charts import Picture, Table
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage import write_text
 
-_TASKS = {"classification": classification}
+_TASKS = {"classification": classification, "sorting": sorting}
 
 
 def _text(value: Any) -> str:

@@ -39,7 +39,8 @@ def _saved(folder: Path) -> list[Path]:
 
 def save_checkpoint(folder: Path, state: Any, progress: Progress) -> None:
     """Adds a checkpoint, and keeps the one before it in case this one is damaged later."""
-    storage.write_bundle(folder / str(progress.step), storage.name_leaves(state), vars(progress))
+    bundle = storage.Bundle(vars(progress), storage.name_leaves(state))
+    storage.write_bundle(folder / str(progress.step), bundle)
     earlier = [path for path in _saved(folder) if int(path.name) < progress.step]
     for path in [*earlier[1:], *folder.glob("*.partial")]:
         shutil.rmtree(path, ignore_errors=True)
@@ -50,7 +51,7 @@ def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]
     saved = _saved(folder)
     for path in saved:
         try:
-            arrays, progress = storage.read_bundle(path)
+            progress, arrays, _ = storage.read_bundle(path)
             return storage.fill_tree(initial_state, arrays, path), Progress(**progress)
         except storage.DamagedError as error:
             _log.warning("Warning: %s Trying the checkpoint before it.", error)

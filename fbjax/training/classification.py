@@ -24,7 +24,7 @@ from fbjax.feedback.losses import Objective, feedback_loss
 from fbjax.feedback.metrics import classification_metrics
 from fbjax.inference.calibration import Outcomes
 from fbjax.inference.classifier import Classifier
-from fbjax.inference.loading import load_classifier
+from fbjax.inference.loading import load_as
 from fbjax.settings import setting
 from fbjax.training import loop, sharding
 from fbjax.training.checkpoints import Progress
@@ -99,7 +99,7 @@ class Classification:
         self.network = build_network(settings.architecture, len(data.taxonomy.class_names))
         self.optimizer = build_optimizer(settings.optimization, self.steps)
         self.pixels = PixelFormat.measure(self.train)
-        self.parent = load_classifier(settings.init_from) if settings.init_from else None
+        self.parent = load_as(Classifier, settings.init_from) if settings.init_from else None
         if self.parent:
             self.pixels = dataclasses.replace(self.parent.pixels, size=self.pixels.size)
             self._check_parent(self.parent)

@@ -1,0 +1,1 @@
+"""Modular networks (Castillo-Bolado et al., AAAI-MAKE 2019)."""

@@ -1,0 +1,196 @@
+"""The paper's general architecture: a controller that picks among operators.
+
+A representation of the environment is any tree of arrays. Operators and controllers are written
+for one representation, as pure functions that JAX can trace; the agent batches them. A network
+is such a function once its weights are bound: `functools.partial(module.apply, variables)`.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from fbjax.errors import NotHaltedError, require
+
+Representation = Any
+
+
+def _everything(representation: Representation) -> Representation:
+    return representation
+
+
+def _replace(representation: Representation, output: Any) -> Representation:
+    return output
+
+
+@dataclasses.dataclass(frozen=True)
+class Operator:
+    """Figure 2: selective input, function, selective update.
+
+    Attributes:
+      function: Maps the selected input to an output.
+      select: Picks the input from the representation. By default, all of it.
+      update: Writes the output into the representation. By default, it replaces it.
+      succeeded: Judges the output. An agent whose operator fails stops without a result.
+    """
+
+    function: Callable[[Any], Any]
+    select: Callable[[Representation], Any] = _everything
+    update: Callable[[Representation, Any], Representation] = _replace
+    succeeded: Callable[[Any], Any] = lambda output: True
+
+    def attempt(self, representation: Representation) -> tuple[Representation, jax.Array]:
+        """The next representation, and whether the function succeeded."""
+        output = self.function(self.select(representation))
+        return self.update(representation, output), jnp.asarray(self.succeeded(output))
+
+    def __call__(self, representation: Representation) -> Representation:
+        """The next representation."""
+        return self.attempt(representation)[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Controller:
+    """A digestor and a policy.
+
+    Attributes:
+      policy: Maps (memory, embedding) to (memory, scores). There is a score for each of the
+        agent's operators in order, and a last one for halting.
+      digest: Maps a representation to an embedding of fixed size.
+      memory: The policy's memory at the start.
+    """
+
+    policy: Callable[[Any, Any], tuple[Any, jax.Array]]
+    digest: Callable[[Representation], Any] = _everything
+    memory: Any = ()
+
+
+class Run(NamedTuple):
+    """What an agent did with a batch of N problems.
+
+    Attributes:
+      representations: The last ones. They are results only where `halted`.
+      halted: [N], whether the controller chose to halt within the step limit.
+      steps: [N], the actions taken, with the halting one.
+      actions: [N, step limit], indices into `Agent.actions`. Past `steps`, they repeat the halt.
+      records: [N, step limit, ...], what `record` made of the representation after each step.
+    """
+
+    representations: Representation
+    halted: jax.Array
+    steps: jax.Array
+    actions: jax.Array
+    records: Any
+
+    def results(self) -> Representation:
+        """The last representations, provided that every problem has one."""
+        if unfinished := int((~self.halted).sum()):
+            raise NotHaltedError(
+                f"The agent did not halt within {self.actions.shape[1]:,} steps on {unfinished} "
+                f"of {len(self.halted)} problems, so it has no result."
+            )
+        return self.representations
+
+
+class _Thread(NamedTuple):
+    """One problem on its way."""
+
+    representation: Representation
+    memory: Any
+    running: jax.Array
+    halted: jax.Array
+    steps: jax.Array
+
+
+def _first(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x[0], tree)
+
+
+def _repeated(tree: Any, count: int) -> Any:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), tree)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Agent:
+    """Figure 1's perception-action loop."""
+
+    operators: Mapping[str, Operator]
+    controller: Controller
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The operators' names, then the paper's name for halting."""
+        return (*self.operators, "EOP")
+
+    def apply(self, action: jax.Array, representation: Representation) -> tuple[Any, jax.Array]:
+        """`Operator.attempt` of the chosen operator. Halting changes nothing."""
+        operators = (*self.operators.values(), Operator(_everything))
+        return lax.switch(action, [operator.attempt for operator in operators], representation)
+
+    def _step(self, thread: _Thread) -> tuple[_Thread, jax.Array]:
+        embedding = self.controller.digest(thread.representation)
+        memory, scores = self.controller.policy(thread.memory, embedding)
+        halt = len(self.operators)
+        require(
+            scores.shape == (halt + 1,),
+            f"The policy must score {', '.join(self.actions)}, but gives shape {scores.shape}.",
+        )
+        action = jnp.where(thread.running, scores.argmax(), halt)
+        representation, succeeded = self.apply(action, thread.representation)
+        halted = thread.halted | (thread.running & (action == halt))
+        running = thread.running & ~halted & succeeded
+        return _Thread(
+            representation, memory, running, halted, thread.steps + thread.running
+        ), action
+
+    def _run(self, representations: Representation, limit: int, record: Callable | None) -> Run:
+        count = len(jax.tree.leaves(representations)[0])
+
+        def advance(threads: _Thread) -> tuple[_Thread, jax.Array]:
+            if count == 1:  # Under `vmap` every operator runs, and one's result is kept.
+                return _repeated(self._step(_first(threads)), 1)
+            return jax.vmap(self._step)(threads)
+
+        def rest(threads: _Thread) -> tuple[_Thread, jax.Array]:
+            return threads, jnp.full(count, len(self.operators), int)
+
+        def step(threads: _Thread, _: None) -> tuple[_Thread, Any]:
+            threads, actions = lax.cond(threads.running.any(), advance, rest, threads)
+            return threads, (actions, record and jax.vmap(record)(threads.representation))
+
+        start = _repeated((self.controller.memory, True, False, jnp.int32(0)), count)
+        last, history = lax.scan(step, _Thread(representations, *start), length=limit)
+        actions, records = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
+        return Run(last.representation, last.halted, last.steps, actions, records)
+
+    @functools.cached_property
+    def _jitted_run(self) -> Any:
+        return jax.jit(self._run, static_argnums=(1, 2))
+
+    def run(
+        self,
+        representations: Representation,
+        step_limit: int,
+        record: Callable[[Representation], Any] | None = None,
+    ) -> Run:
+        """Runs on a batch, the first axis of every array, until each halts or time runs out."""
+        require(step_limit >= 1, f"step_limit must be at least 1, not {step_limit}.")
+        return self._jitted_run(representations, step_limit, record)
+
+    def as_operator(
+        self,
+        step_limit: int,
+        select: Callable[[Representation], Any] = _everything,
+        update: Callable[[Representation, Any], Representation] = _replace,
+    ) -> Operator:
+        """Wraps this agent for use in another. If it does not halt, neither does that one."""
+        return Operator(
+            lambda problem: _first(self.run(_repeated(problem, 1), step_limit)),
+            select,
+            lambda outer, run: update(outer, run.representations),
+            lambda run: run.halted,
+        )

@@ -1,0 +1,1 @@
+"""Sorting lists of digits: one task built on the general agent."""

@@ -1,0 +1,47 @@
+"""The sorting environment's representation: a list of digits and two pointers."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+DIGITS = 10
+
+
+class Tape(NamedTuple):
+    """One list on L cells, of which at least the last is null.
+
+    Attributes:
+      digits: [L, 10], one-hot. A null cell is all zeros.
+      a, b: [L], above 0.5 where the pointer is.
+    """
+
+    digits: jax.Array
+    a: jax.Array
+    b: jax.Array
+
+    @classmethod
+    def of(cls, values: jax.Array, a: jax.Array | int = 0, b: jax.Array | int = 1) -> "Tape":
+        """Encodes values [L], with -1 for null. The pointers start on the first two."""
+        cells = len(values)
+        return cls(
+            jax.nn.one_hot(values, DIGITS), jax.nn.one_hot(a, cells), jax.nn.one_hot(b, cells)
+        )
+
+    def read(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Undoes `of`, taking the likeliest value of each cell and place of each pointer."""
+        values = with_null(self.digits).argmax(-1)
+        return jnp.where(values == DIGITS, -1, values), self.a.argmax(-1), self.b.argmax(-1)
+
+    def merged(self) -> jax.Array:
+        """[L, 12]: each cell's digit and both pointers."""
+        return jnp.concatenate([self.digits, self.a[:, None], self.b[:, None]], axis=-1)
+
+    def is_last(self, cell: jax.Array) -> jax.Array:
+        """The boundary flag: whether a null follows this cell."""
+        return self.digits[cell + 1].sum() < 0.5
+
+
+def with_null(digits: jax.Array) -> jax.Array:
+    """Adds the eleventh element, which is 1 for a null."""
+    return jnp.concatenate([digits, 1 - digits.sum(-1, keepdims=True)], axis=-1)

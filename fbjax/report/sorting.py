@@ -1,0 +1,113 @@
+"""A report's tables and figures for sorting runs: the paper's Figures 8 to 13, and a trace."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fbjax.report import charts
+from fbjax.report.charts import COLOURS, Line, Picture, Table, line_chart, percent
+from fbjax.report.saved_run import SavedRun
+
+
+def summary(run: SavedRun) -> Table:
+    """The share of fresh lists that came out exactly right, by length."""
+    results = run.results
+    verdict = "converged" if results["converged"] else f"did not converge ({results['outcome']})"
+    caption = (
+        f"{run.name}: {verdict} in {results['train_seconds']:.0f} s, {results['steps']:,} steps"
+    )
+    if "mistakes" in results:
+        wrong = sum(results["mistakes"].values())
+        caption += (
+            f"; wrong on {wrong} of its possible inputs" if wrong else "; proved for any length"
+        )
+    rows = [
+        [length, results["lists_by_length"][length], percent(share)]
+        for length, share in results["accuracy_by_length"].items()
+    ]
+    return Table(caption, ["Length", "Fresh lists", "Exactly right (%)"], rows)
+
+
+def _trace(run: SavedRun) -> Picture:
+    moves = run.results["trace"]
+    with charts.figure_style():
+        figure = charts.new_figure(height=0.8 + 0.22 * len(moves))
+        axes = figure.subplots()
+        for step, (_, digits, _, _) in enumerate(moves):
+            for cell, digit in enumerate(digits):
+                axes.text(cell, step, "_" if digit < 0 else digit, ha="center", va="center")
+        _, lists, a, b = zip(*moves, strict=True)
+        steps, cells = np.arange(len(moves)), len(lists[0])
+        axes.scatter(np.subtract(a, 0.15), steps, marker=">", color=COLOURS[0], label="A")
+        axes.scatter(np.add(b, 0.15), steps, marker="<", color=COLOURS[1], label="B")
+        axes.set_yticks(steps, [move[0] for move in moves])
+        axes.set(xticks=range(cells), xlim=(-0.5, cells - 0.5), ylim=(len(moves) - 0.4, -0.6))
+        axes.set(xlabel="Cell", ylabel="Action")
+        figure.legend(loc="outside right upper", title="Pointer")
+        return charts.to_picture(f"{run.name}: the list after each action", figure)
+
+
+def curves(runs: Sequence[SavedRun], y: str, x: str) -> list[Line]:
+    """A line for each run. Runs of one name, such as seeds, share a colour and a legend entry."""
+    names = list(dict.fromkeys(run.name for run in runs))
+    lines = []
+    for run in runs:
+        style = {"color": COLOURS[names.index(run.name) % len(COLOURS)], "linestyle": "-"}
+        xs, ys = run.curve(y, x)
+        lines.append(Line(run.name, xs, ys, style | {"marker": None, "linewidth": 1.1}))
+    return lines
+
+
+def module_losses(run: SavedRun) -> list[Line]:
+    """Each module's loss against its own updates."""
+    lines = []
+    for key in dict.fromkeys(key for row in run.history for key in row if key.startswith("loss/")):
+        steps, losses = run.curve(key)
+        start = max((row["step"] for row in run.history if row["step"] < steps[0]), default=0)
+        own_steps = [step - start for step in steps]
+        lines.append(Line(key.removeprefix("loss/"), own_steps, losses, {"marker": None}))
+    return lines
+
+
+def by_length(runs: Sequence[SavedRun]) -> list[Line]:
+    """Accuracy against list length: for runs of one name, their mean."""
+    lines = []
+    for name in dict.fromkeys(run.name for run in runs):
+        tables = [run.results["accuracy_by_length"] for run in runs if run.name == name]
+        shares = [100 * np.mean([table[length] for table in tables]) for length in tables[0]]
+        lines.append(Line(name, list(map(int, tables[0])), shares))
+    return lines
+
+
+def time_by_length(runs: Sequence[SavedRun]) -> list[Line]:
+    """Each regime's median training time. A cross marks each run that did not converge."""
+    lines = []
+    for index, regime in enumerate(dict.fromkeys(run.settings["regime"] for run in runs)):
+        own = [run for run in runs if run.settings["regime"] == regime]
+        points = np.array([[run.settings["length"], run.results["train_seconds"]] for run in own])
+        lengths = sorted({run.settings["length"] for run in own})
+        medians = [np.median(points[points[:, 0] == length, 1]) for length in lengths]
+        lines.append(Line(regime, lengths, medians, {"color": COLOURS[index]}))
+        if len(failed := points[[not run.results["converged"] for run in own]]):
+            crosses = {"color": "black", "linestyle": "", "marker": "x", "markersize": 7}
+            lines.append(
+                Line("not converged", [int(n) for n in failed[:, 0]], failed[:, 1], crosses)
+            )
+    return lines
+
+
+def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
+    """The test figures, then the curves."""
+    yield from map(summary, runs)
+    yield line_chart("Accuracy by length", by_length(runs), "List length", "Exactly right (%)")
+    yield _trace(runs[0])
+    if len({run.settings["length"] for run in runs}) > 1:
+        yield line_chart("Training time", time_by_length(runs), "Longest list", "Seconds", "y")
+    for x, label in (("seconds", "Seconds"), ("step", "Updates")):
+        caption = f"Error of what is being trained, against {label.lower()}"
+        yield line_chart(caption, curves(runs, "error", x), label, "Error rate")
+    gradients = curves(runs, "gradient", "step")
+    yield line_chart("Gradient size", gradients, "Updates", "Mean absolute gradient", "y")
+    for run in runs[:4]:
+        caption = f"{run.name}: loss of each module"
+        yield line_chart(caption, module_losses(run), "The module's updates", "Loss", "y")
