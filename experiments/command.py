@@ -133,6 +133,14 @@ def _read_flagfile(path: Path) -> list[str]:
     return [line for line in lines if line and not line.startswith(("#", "//"))]
 
 
+def show_skipped(skipped: Sequence[str]) -> None:
+    """Names the files that could not be used, and counts them."""
+    for message in skipped:
+        print(f"Skipped: {message}", file=sys.stderr)
+    if skipped:
+        print(f"{len(skipped)} file{'s' * (len(skipped) > 1)} skipped.", file=sys.stderr)
+
+
 def run(main: Callable[[list[str]], int | None]) -> None:
     """Runs a command as the whole process. A user's mistake is printed without a traceback."""
     runtime.keep_freed_memory()

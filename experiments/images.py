@@ -5,8 +5,8 @@ python -m experiments.images --source=DIR --workdir=runs/mine [--init_from=cifar
 DIR holds CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them.
 """
 
-from experiments.command import run
-from experiments.training_command import TrainingCommand, show_skipped
+from experiments.command import run, show_skipped
+from experiments.training_command import TrainingCommand
 from fbjax.data.folders import load_folders
 from fbjax.data.prepared import load_prepared
 from fbjax.errors import require

@@ -1,10 +1,8 @@
 """What the training commands share."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -74,11 +72,3 @@ class TrainingCommand(Command):
         if is_primary():
             print(summary_table(SavedRun.read(self.workdir)).text())
             print(f"Report: {os.path.abspath(self.workdir / 'report.html')}")
-
-
-def show_skipped(skipped: Sequence[Any]) -> None:
-    """Names the files that could not be used, and counts them."""
-    for message in skipped:
-        print(f"Skipped: {message}", file=sys.stderr)
-    if skipped:
-        print(f"{len(skipped)} file{'s' * (len(skipped) > 1)} skipped.", file=sys.stderr)

@@ -12,6 +12,7 @@ _PUBLIC = {
     "inference.classifier": ["Classifier"],
     "inference.answers": ["Answers", "Step"],
     "training.classification": ["ClassifierSettings", "train_classifier"],
+    "inference.export": ["export_onnx"],
     "inference.sorter": ["Sorter"],
     "training.sorting": ["train_sorter"],
     "training.sorting_learner": ["SorterSettings"],

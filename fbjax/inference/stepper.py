@@ -1,5 +1,6 @@
 """Runs a network one iteration at a time, on batches of a few fixed sizes."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,20 +21,22 @@ def _rows(tree: Any, rows: Any) -> Any:
     return jax.tree.map(lambda x: np.asarray(x)[rows], tree)
 
 
+def one_iteration(
+    network: Network, pixels: PixelFormat, variables: Any, state: State, iteration: Any
+) -> tuple[State, jax.Array]:
+    """The next state and the probabilities. The first iteration takes `State((uint8 images,))`."""
+    if state.modules is None:
+        state, iteration = State((pixels.normalize(state.source[0]),)), 0
+    state, prediction = network.apply(variables, state, iteration, False, method="step")
+    return state, jax.nn.softmax(prediction.logits)
+
+
 class Stepper:
     """Holds the compiled first and later iterations of one trained network."""
 
     def __init__(self, network: Network, variables: Any, pixels: PixelFormat):
-        self._network, self._pixels = network, pixels
         self._variables = jax.device_put(variables)
-        self._step = tuned_jit(self.pure_step)
-
-    def pure_step(self, variables: Any, state: State, iteration: Any) -> tuple[State, jax.Array]:
-        """One iteration and its probabilities. The first takes `State((uint8 images,))`."""
-        if state.modules is None:
-            state, iteration = State((self._pixels.normalize(state.source[0]),)), 0
-        state, prediction = self._network.apply(variables, state, iteration, False, method="step")
-        return state, jax.nn.softmax(prediction.logits)
+        self._step = tuned_jit(functools.partial(one_iteration, network, pixels))
 
     def step(self, state: State, iteration: int) -> tuple[State, np.ndarray]:
         """Runs an iteration, counted from 0, on at most `BATCH_SIZES[-1]` images."""

@@ -26,12 +26,16 @@ class ConvNorm(nn.Module):
     initial_scale: float = 1.0
     dtype: DTypeLike = jnp.float32
 
+    def convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        """A method of its own, so that an exporter can put the direct form in its place."""
+        return convolve(x, kernel, self.stride)
+
     @nn.compact
     def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> jax.Array:
         """Maps x [N, H, W, in] to [N, H / stride, W / stride, gates * features]."""
         he = nn.initializers.variance_scaling(2.0 * self.gates, "fan_out", "normal")
         shape = (self.size, self.size, x.shape[-1], self.gates * self.features)
         kernel = self.param("kernel", he, shape)
-        x = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
+        x = self.convolve(x.astype(self.dtype), kernel.astype(self.dtype))
         norm = IterationBatchNorm(self.iterations, self.initial_scale, name="norm")
         return norm(x, iteration, train)

@@ -1,0 +1,50 @@
+"""Trains a small feedback network on digits, then shows the shipped models. It needs no download.
+
+python -m experiments.demo [--workdir=runs/demo]
+"""
+
+import numpy as np
+import sklearn.datasets
+
+import fbjax
+from experiments.command import run
+from experiments.predict import describe_move
+from experiments.training_command import TrainingCommand
+from fbjax.data.digits import load_digits
+
+
+def _show_classifier() -> None:
+    print("\nThe shipped CIFAR-100 classifier, on the two photos that scikit-learn ships:")
+    model, photos = fbjax.load("cifar100"), sklearn.datasets.load_sample_images()
+    steps = list(model.stream(photos.images))
+    for index, name in enumerate(("A pagoda", "A dahlia")):
+        print(name)
+        for step in steps:
+            print(
+                f"  {step.macs / 1e6:.0f} M multiply-adds: "
+                f"{step.names[index]} {np.max(step.probabilities[index]):.0%}, "
+                f"{step.coarse_names[index]} {np.max(step.coarse_probabilities[index]):.0%}"
+            )
+
+
+def _show_sorter() -> None:
+    digits = [3, 9, 5, 4]
+    print(f"\nThe shipped sorter, on {digits}:")
+    for move in fbjax.load("sorter").trace(digits):
+        print(" ", describe_move(move))
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the command."""
+    command = TrainingCommand(__doc__, ("digits",), "digits", defining_flag="widths")
+    command.flags_for(fbjax.ClassifierSettings)
+    command.parse(["--workdir=runs/demo", *arguments])
+    command.join_hosts()
+    fbjax.train_classifier(command.settings(fbjax.ClassifierSettings), load_digits(), command.workdir)
+    command.show_results()
+    _show_classifier()
+    _show_sorter()
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,143 @@
+"""Runs a classifier on image files or folders, or a sorter on digits.
+
+python -m experiments.predict --model=cifar100 [--min_accuracy=0.9] PHOTO_OR_FOLDER...
+python -m experiments.predict --model=sorter [--trace] 3 9 5 4
+"""
+
+import itertools
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments.command import Command, run, show_skipped
+from fbjax.data.image_files import display_name, find_images, read_image
+from fbjax.errors import DataError, require
+from fbjax.inference.classifier import Classifier
+from fbjax.inference.loading import load
+from fbjax.inference.sorter import Move, Sorter
+
+_OPTIONS = ("max_drop", "min_accuracy", "max_macs", "deadline", "confidence")
+_FILES_AT_ONCE = 1024
+
+
+def _build_command() -> Command:
+    command = Command(__doc__)
+    command.flag("model", str, "", "A shipped model's name (cifar100, sorter), or a run's folder.")
+    command.flag("json", bool, False, "Print JSON instead of a table.")
+    command.flag("trace", bool, False, "Show every step of a sorter, or iteration of a classifier.")
+    command.flag("max_drop", float, None, "Stop early on easy images, losing at most this accuracy.")
+    command.flag("min_accuracy", float, None, "Give the group, or nothing, to be right this often.")
+    command.flag("max_macs", float, None, "The most multiply-adds to spend on an image.")
+    command.flag("deadline", float, None, f"Seconds for each {_FILES_AT_ONCE} images, with compiling.")
+    command.flag("confidence", float, None, "The chance that those promises hold; 0.9 by default.")
+    return command
+
+
+def _readable(inputs: list[str], size: int, skipped: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    for given in map(Path, inputs):
+        found = 0
+        for path in find_images(given) if given.is_dir() else [given]:
+            found += 1
+            try:
+                yield display_name(str(path)), read_image(path, size)
+            except DataError as error:
+                skipped.append(str(error))
+        if not found:
+            skipped.append(f"{display_name(str(given))} holds no image files.")
+
+
+def _answers(model: Classifier, images: list[np.ndarray], options: dict) -> Iterator[Iterable[dict]]:
+    answers = model.classify(images, **options)
+    columns = (answers.names, answers.levels, answers.confidences.tolist(), answers.iterations.tolist())
+    for values in zip(*columns, strict=True):
+        yield [dict(zip(("name", "level", "confidence", "iterations"), values, strict=True))]
+
+
+def _iterations(model: Classifier, images: list[np.ndarray]) -> Iterator[Iterable[dict]]:
+    steps = list(model.stream(images))
+    for i in range(len(images)):
+        yield [
+            {"name": step.names[i], "level": "fine", "confidence": float(step.probabilities[i].max())}
+            | {"iterations": step.iteration, "group": step.coarse_names and step.coarse_names[i]}
+            for step in steps
+        ]
+
+
+def _print_rows(rows: Iterable[dict[str, Any]], model: Classifier, as_json: bool) -> None:
+    """Prints each row as it comes, so memory does not grow with their number."""
+    if as_json:
+        print("[", end="")
+        for index, row in enumerate(rows):
+            print(",\n" if index else "\n", json.dumps(row), end="")
+        print("\n]")
+        return
+    width = max(map(len, ("(no answer)", *model.class_names, *model.taxonomy.group_names)))
+    for index, row in enumerate(rows):
+        if not index:
+            print(f"{'Answer':<{width}}  Level   Confidence  Iterations  File")
+        print(
+            f"{row['name'] or '(no answer)':<{width}}  {row['level'] or '':<6}  "
+            f"{row['confidence']:>10.1%}  {row['iterations']:>10}  {row['file']}"
+        )
+
+
+def _classify(model: Classifier, inputs: list[str], values: Any) -> int:
+    require(inputs, "Name at least one image file or folder.")
+    options = {name: values[name].value for name in _OPTIONS if values[name].present}
+    require(not (options and values.trace), "--trace shows every iteration, so it takes no limit.")
+    model.classify([], **options)  # Refuses impossible options before anything is printed.
+    skipped: list[str] = []
+    files = _readable(inputs, model.pixels.size, skipped)
+
+    def rows() -> Iterator[dict[str, Any]]:
+        while chunk := list(itertools.islice(files, _FILES_AT_ONCE)):
+            names, images = map(list, zip(*chunk, strict=True))
+            found = _iterations(model, images) if values.trace else _answers(model, images, options)
+            for name, own_rows in zip(names, found, strict=True):
+                yield from ({"file": name, **row} for row in own_rows)
+
+    _print_rows(rows(), model, values.json)
+    show_skipped(skipped)
+    return 1 if skipped else 0
+
+
+def describe_move(move: Move) -> str:
+    """One line of a trace."""
+    digits = " ".join("_" if digit < 0 else str(digit) for digit in move.digits)
+    return f"{move.action:<5} {digits}   A={move.a} B={move.b}"
+
+
+def _sort(model: Sorter, inputs: list[str], values: Any) -> int:
+    for name in _OPTIONS:
+        require(not values[name].present, f"--{name} is for classifiers, and this is a sorter.")
+    words = re.findall(r"[^\s,\[\]]+", " ".join(inputs))
+    digits: list[Any] = [int(word) if re.fullmatch(r"-?[0-9]{1,9}", word) else word for word in words]
+    moves = model.trace(digits) if values.trace else []
+    if not values.json:
+        sys.stdout.writelines(describe_move(move) + "\n" for move in moves)
+    result = model.run(digits)
+    if values.json:
+        trace = {"trace": [move._asdict() for move in moves]} if values.trace else {}
+        print(json.dumps({"input": digits, "output": result, **trace}))
+    else:
+        print(*result)
+    return 0
+
+
+def main(arguments: list[str]) -> int:
+    """Runs the command. It fails if any file was skipped."""
+    command = _build_command()
+    # A negative number would be taken for a flag.
+    inputs = command.parse([f" {a}" if re.match(r"-[0-9]", a) else a for a in arguments])
+    require(command.values.model, "Give --model: cifar100, sorter, or a run's folder.")
+    model = load(command.values.model)
+    return (_sort if isinstance(model, Sorter) else _classify)(model, inputs, command.values)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,80 @@
+"""A classifier as ONNX files that a caller runs one iteration at a time."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from fbjax.errors import FbjaxError, StorageError
+from fbjax.feedback.baselines import build_network
+from fbjax.feedback.network import State
+from fbjax.inference.classifier import Classifier
+from fbjax.inference.stepper import one_iteration
+from fbjax.layers.direct_convolution import direct_convolution
+from fbjax.storage import write_json, writing
+
+
+def _directly(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
+    """The runtime picks its own algorithm for a convolution."""
+    if context.method_name == "convolve":
+        return direct_convolution(*args, context.module.stride)  # type: ignore[call-arg]
+    return call(*args, **kwargs)
+
+
+def export_onnx(model: Classifier, folder: str | Path) -> None:
+    """Writes first.onnx, next.onnx and model.json, for any batch size, in float32.
+
+    first.onnx takes uint8 `images`. next.onnx takes `iteration` (int32 [1]: 2 for the second)
+    and `state_0`, `state_1`, and so on. Both give `probabilities`, then the next state's arrays
+    in that order. A network of one iteration has no next.onnx.
+    """
+    folder = Path(folder).expanduser()
+    if folder.is_file() or ((folder / "model.json").exists() and not (folder / "first.onnx").exists()):
+        raise StorageError(f"Exporting to {folder} would overwrite something else. Choose another.")
+    try:
+        from jax2onnx import to_onnx
+    except ImportError as error:
+        raise FbjaxError("Export needs the onnx extra: pip install -e '.[onnx]'.") from error
+
+    architecture = dataclasses.replace(model.architecture, precision="float32")
+    network, size = build_network(architecture, len(model.class_names)), model.pixels.size
+    variables = jax.tree.map(jax.numpy.asarray, model.variables)
+
+    def step(state: State, iteration: Any) -> tuple[State, jax.Array]:
+        with nn.intercept_methods(_directly):
+            return one_iteration(network, model.pixels, variables, state, iteration)
+
+    def outputs(state: State, probabilities: jax.Array) -> tuple[jax.Array, ...]:
+        return (probabilities, *jax.tree.leaves(state)) if recurrent else (probabilities,)
+
+    def first(images: jax.Array) -> tuple[jax.Array, ...]:
+        return outputs(*step(State((images,)), 0))
+
+    def later(iteration: jax.Array, *arrays: jax.Array) -> tuple[jax.Array, ...]:
+        return outputs(*step(jax.tree.unflatten(structure, arrays), iteration[0] - 1))
+
+    recurrent = architecture.answers > 1
+    one_image = np.zeros((1, size, size, 3), np.uint8)
+    arrays, structure = jax.tree.flatten(jax.eval_shape(step, State((one_image,)), 0)[0])  # type: ignore[arg-type]
+    states = {f"state_{i}": _any_batch(array) for i, array in enumerate(arrays) if recurrent}
+    graphs: dict[str, tuple[Callable, dict]] = {"first": (first, {"images": _any_batch(one_image)})}
+    if recurrent:
+        graphs["next"] = (later, {"iteration": jax.ShapeDtypeStruct((1,), np.int32), **states})
+    names = ["probabilities", *(f"next_{name}" for name in states)]
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "next.onnx").unlink(missing_ok=True)
+    for name, (function, inputs) in graphs.items():
+        graph = to_onnx(function, list(inputs.values()), input_names=list(inputs), output_names=names)
+        with writing(folder):
+            (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
+    facts = {"image_size": size, "macs": model.macs, **vars(model.taxonomy)}
+    write_json(folder / "model.json", facts)
+
+
+def _any_batch(array: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(("batch", *array.shape[1:]), array.dtype)
