@@ -40,7 +40,9 @@ def main(arguments: list[str]) -> None:
     command.flags_for(fbjax.ClassifierSettings)
     command.parse(["--workdir=runs/demo", *arguments])
     command.join_hosts()
-    fbjax.train_classifier(command.settings(fbjax.ClassifierSettings), load_digits(), command.workdir)
+    fbjax.train_classifier(
+        command.settings(fbjax.ClassifierSettings), load_digits(), command.workdir
+    )
     command.show_results()
     _show_classifier()
     _show_sorter()

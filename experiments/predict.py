@@ -30,10 +30,14 @@ def _build_command() -> Command:
     command.flag("model", str, "", "A shipped model's name (cifar100, sorter), or a run's folder.")
     command.flag("json", bool, False, "Print JSON instead of a table.")
     command.flag("trace", bool, False, "Show every step of a sorter, or iteration of a classifier.")
-    command.flag("max_drop", float, None, "Stop early on easy images, losing at most this accuracy.")
+    command.flag(
+        "max_drop", float, None, "Stop early on easy images, losing at most this accuracy."
+    )
     command.flag("min_accuracy", float, None, "Give the group, or nothing, to be right this often.")
     command.flag("max_macs", float, None, "The most multiply-adds to spend on an image.")
-    command.flag("deadline", float, None, f"Seconds for each {_FILES_AT_ONCE} images, with compiling.")
+    command.flag(
+        "deadline", float, None, f"Seconds for each {_FILES_AT_ONCE} images, with compiling."
+    )
     command.flag("confidence", float, None, "The chance that those promises hold; 0.9 by default.")
     return command
 
@@ -51,9 +55,16 @@ def _readable(inputs: list[str], size: int, skipped: list[str]) -> Iterator[tupl
             skipped.append(f"{display_name(str(given))} holds no image files.")
 
 
-def _answers(model: Classifier, images: list[np.ndarray], options: dict) -> Iterator[Iterable[dict]]:
+def _answers(
+    model: Classifier, images: list[np.ndarray], options: dict
+) -> Iterator[Iterable[dict]]:
     answers = model.classify(images, **options)
-    columns = (answers.names, answers.levels, answers.confidences.tolist(), answers.iterations.tolist())
+    columns = (
+        answers.names,
+        answers.levels,
+        answers.confidences.tolist(),
+        answers.iterations.tolist(),
+    )
     for values in zip(*columns, strict=True):
         yield [dict(zip(("name", "level", "confidence", "iterations"), values, strict=True))]
 
@@ -62,7 +73,11 @@ def _iterations(model: Classifier, images: list[np.ndarray]) -> Iterator[Iterabl
     steps = list(model.stream(images))
     for i in range(len(images)):
         yield [
-            {"name": step.names[i], "level": "fine", "confidence": float(step.probabilities[i].max())}
+            {
+                "name": step.names[i],
+                "level": "fine",
+                "confidence": float(step.probabilities[i].max()),
+            }
             | {"iterations": step.iteration, "group": step.coarse_names and step.coarse_names[i]}
             for step in steps
         ]
@@ -116,7 +131,9 @@ def _sort(model: Sorter, inputs: list[str], values: Any) -> int:
     for name in _OPTIONS:
         require(not values[name].present, f"--{name} is for classifiers, and this is a sorter.")
     words = re.findall(r"[^\s,\[\]]+", " ".join(inputs))
-    digits: list[Any] = [int(word) if re.fullmatch(r"-?[0-9]{1,9}", word) else word for word in words]
+    digits: list[Any] = [
+        int(word) if re.fullmatch(r"-?[0-9]{1,9}", word) else word for word in words
+    ]
     moves = model.trace(digits) if values.trace else []
     if not values.json:
         sys.stdout.writelines(describe_move(move) + "\n" for move in moves)

@@ -33,7 +33,9 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     in that order. A network of one iteration has no next.onnx.
     """
     folder = Path(folder).expanduser()
-    if folder.is_file() or ((folder / "model.json").exists() and not (folder / "first.onnx").exists()):
+    if folder.is_file() or (
+        (folder / "model.json").exists() and not (folder / "first.onnx").exists()
+    ):
         raise StorageError(f"Exporting to {folder} would overwrite something else. Choose another.")
     try:
         from jax2onnx import to_onnx
@@ -69,7 +71,9 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "next.onnx").unlink(missing_ok=True)
     for name, (function, inputs) in graphs.items():
-        graph = to_onnx(function, list(inputs.values()), input_names=list(inputs), output_names=names)
+        graph = to_onnx(
+            function, list(inputs.values()), input_names=list(inputs), output_names=names
+        )
         with writing(folder):
             (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
     facts = {"image_size": size, "macs": model.macs, **vars(model.taxonomy)}

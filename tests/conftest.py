@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+import fbjax
+from tests import tiny
+
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps tests and their commands out of the user's caches, and lets them share compilations."""
+    cache = tmp_path_factory.mktemp("cache")
+    os.environ["TFDS_DATA_DIR"] = str(cache / "tfds")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache / "compiled")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("FBJAX_TEST_DATA"):
+        pytest.skip("FBJAX_TEST_DATA does not name a folder of real data.")
+    return Path(os.environ["FBJAX_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def cifar(real_data):
+    return fbjax.load_cifar100(real_data / "cifar-100-binary")
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run that was never stopped. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("runs") / "tiny"
+    fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
+    return folder

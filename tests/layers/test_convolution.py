@@ -1,0 +1,50 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from fbjax.layers.convolution import convolve
+from fbjax.layers.cpu_convolution import _suits_winograd
+from fbjax.layers.direct_convolution import direct_convolution
+from tests import plain_network
+
+# Batch, height, width, channels in, channels out, kernel size, stride.
+DIRECT = [
+    (2, 8, 8, 3, 5, 3, 1),
+    (2, 7, 5, 3, 4, 3, 2),
+    (1, 8, 6, 2, 3, 3, 2),
+    (2, 9, 8, 3, 4, 4, 2),
+    (2, 5, 6, 3, 2, 2, 1),
+    (1, 6, 7, 2, 2, 5, 2),
+    (2, 1, 1, 2, 3, 3, 2),
+    (2, 5, 7, 3, 4, 1, 2),
+]
+WINOGRAD = [(8, 8, 8, 48, 64, 3, 1), (32, 4, 4, 64, 48, 3, 1), (19, 7, 4, 48, 48, 3, 1)]
+
+
+@pytest.mark.parametrize("case", DIRECT + WINOGRAD, ids=str)
+def test_value_and_gradients_equal_the_plain_formula(case):
+    batch, height, width, channels, features, size, stride = case
+    random = np.random.default_rng(0)
+    x = random.normal(size=(batch, height, width, channels)).astype(np.float32)
+    kernel = random.normal(size=(size, size, channels, features)).astype(np.float32) / channels
+    expected = plain_network.convolve(x.astype(float), kernel.astype(float), stride)
+    dy = random.normal(size=expected.shape).astype(np.float32)
+    assert _suits_winograd(x, kernel, stride) == (case in WINOGRAD)
+
+    def with_gradients(function):
+        y, backward = jax.vjp(lambda x, kernel: function(x, kernel, stride), x, kernel)
+        return y, *backward(dy)
+
+    fast, direct = (
+        jax.jit(with_gradients, static_argnums=0)(f) for f in (convolve, direct_convolution)
+    )
+    for got, wanted in zip(fast, (expected, *direct[1:]), strict=True):
+        chex.assert_trees_all_close(got, wanted, atol=5e-5 * abs(wanted).max())
+
+
+def test_bfloat16_stays_bfloat16():
+    x, kernel = jnp.ones((8, 8, 8, 64), jnp.bfloat16), jnp.ones((3, 3, 64, 64), jnp.bfloat16)
+    y = convolve(x, kernel)
+    assert (y.dtype, y[0, 4, 4, 0], y[0, 0, 0, 0]) == (jnp.bfloat16, 9 * 64, 4 * 64)

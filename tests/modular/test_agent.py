@@ -1,0 +1,58 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import fbjax
+from fbjax import Agent, Controller, Operator
+
+
+def choosing(rule, actions):
+    return Controller(lambda memory, x: (memory, jax.nn.one_hot(rule(x), actions)))
+
+
+COLLATZ = Agent(
+    {"halve": Operator(lambda n: n // 2), "triple": Operator(lambda n: 3 * n + 1)},
+    choosing(lambda n: jnp.where(n == 1, 2, n % 2), 3),
+)
+
+
+def test_each_problem_in_a_batch_takes_its_own_steps():
+    run = COLLATZ.run(jnp.array([1, 6, 27]), 120, record=lambda n: n)
+    assert run.steps.tolist() == [1, 9, 112]  # 27 is known to take 111 steps, and one more halts.
+    assert run.records[1, :8].tolist() == [3, 10, 5, 16, 8, 4, 2, 1]
+    assert [COLLATZ.actions[a] for a in run.actions[1, :2]] == ["halve", "triple"]
+    assert run.results().tolist() == [1, 1, 1]
+
+
+def test_an_agent_that_does_not_halt_has_no_result():
+    run = COLLATZ.run(jnp.array([6, 27]), 20)
+    assert run.halted.tolist() == [True, False]
+    with pytest.raises(fbjax.NotHaltedError, match="20 steps on 1 of 2"):
+        run.results()
+
+
+def test_an_inner_agent_that_does_not_halt_stops_the_outer_one():
+    outer = Agent({"descend": COLLATZ.as_operator(20)}, choosing(lambda n: jnp.int32(n <= 300), 2))
+    # 703 has passed below 300 by no step up to 20, and 1024 reaches 1.
+    assert outer.run(jnp.array([1024, 703]), 50).halted.tolist() == [True, False]
+
+
+def test_the_shipped_sorter_works_inside_an_agent_that_sorts_rows():
+    rows = np.random.default_rng(0).integers(0, 10, (2, 3, 5))
+    sort_row = fbjax.load("sorter").agent.as_operator(
+        30,
+        select=lambda r: fbjax.Tape.of(jnp.append(r["rows"][r["at"]], -1)),
+        update=lambda r, tape: {
+            "rows": r["rows"].at[r["at"]].set(tape.read()[0][:-1]),
+            "at": r["at"] + 1,
+        },
+    )
+    outer = Agent({"sort_row": sort_row}, choosing(lambda r: jnp.int32(r["at"] == 3), 2))
+    result = outer.run({"rows": rows, "at": np.zeros(2, int)}, 4).results()
+    np.testing.assert_array_equal(result["rows"], np.sort(rows))
+
+
+def test_a_policy_with_the_wrong_number_of_scores_is_refused():
+    with pytest.raises(fbjax.SettingsError, match="halve, triple, EOP"):
+        Agent(COLLATZ.operators, choosing(lambda n: 0, 2)).run(jnp.array([3]), 5)

@@ -1,0 +1,125 @@
+"""The Feedback Networks equations in float64 NumPy, with loops and no code from fbjax."""
+
+import numpy as np
+
+
+def convolve(x, kernel, stride):
+    size = len(kernel)
+    before = (size - 1) // 2
+    padded = np.pad(x, [(0, 0), (before, size), (before, size), (0, 0)])
+    height, width = x.shape[1:3]
+    return sum(
+        padded[:, i : i + height : stride, j : j + width : stride] @ kernel[i, j]
+        for i in range(size)
+        for j in range(size)
+    )
+
+
+def batch_norm(x, scale, offset):
+    return (x - x.mean((0, 1, 2))) / np.sqrt(x.var((0, 1, 2)) + 1e-5) * scale + offset
+
+
+def layer(weights, x, stride=1, channels=slice(None)):
+    y = convolve(x, weights["kernel"][..., channels], stride)
+    return batch_norm(y, weights["norm"]["scale"][channels], weights["norm"]["offset"][channels])
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def shortcut(x, like):
+    stride = -(-x.shape[1] // like.shape[1])
+    padded = np.zeros_like(like)
+    padded[..., : x.shape[-1]] = x[:, ::stride, ::stride]
+    return padded
+
+
+def gate_stack(weights, x, gate, width, stride, depth, residual):
+    y = layer(weights["first"], x, stride, slice(gate * width, (gate + 1) * width))
+    if depth > 1:
+        y = layer(weights[f"gate{gate}_1"], relu(y))
+    if depth > 2:
+        y = layer(weights[f"gate{gate}_2"], relu(y + shortcut(x, y) * residual))
+    return y
+
+
+def paper_gates(weights, shape, x, h, count, width, stride):
+    """The input terms and the hidden terms: the sigmoid gates', then the candidate's."""
+    rest = (shape.stack, shape.residual)
+    from_x = [gate_stack(weights["input"], x, g, width, stride, *rest) for g in range(count)]
+    if h is None:
+        return from_x, [0] * count
+    return from_x, [gate_stack(weights["hidden"], h, g, width, 1, *rest) for g in range(count)]
+
+
+def light_gates(weights, shape, x, h, count, width, stride):
+    from_x = layer(weights["input"], x, stride)
+    from_h = 0 if h is None else layer(weights["hidden"], h)
+    active, candidate = relu(from_x + from_h), from_x
+    if shape.stack == 3:
+        active = relu(layer(weights["trunk_0"], active))
+    if shape.stack > 1:
+        candidate = layer(weights[f"trunk_{shape.stack - 2}"], active) + from_x * shape.residual
+    switches = [layer(weights[f"switch_{g}"], active) for g in range(count - 1)]
+    return [*switches, candidate], [0] * (count - 1) + [from_h]
+
+
+def cell(name, x, h, hidden, memory):
+    gate = [sigmoid(a + b) for a, b in zip(x[:-1], h[:-1], strict=True)]
+    if name == "lstm":
+        memory = gate[1] * memory + gate[0] * np.tanh(x[-1] + h[-1])
+        return gate[2] * np.tanh(memory), memory
+    if name == "gru":
+        return gate[1] * hidden + (1 - gate[1]) * np.tanh(x[-1] + gate[0] * h[-1]), memory
+    if name == "ligru":
+        return gate[0] * hidden + (1 - gate[0]) * relu(x[-1] + h[-1]), memory
+    return np.tanh(x[-1] + h[-1]), memory
+
+
+def head(weights, x):
+    x = layer(weights["widen"], x) if "widen" in weights else x
+    return relu(x).mean((1, 2)) @ weights["dense"]["kernel"] + weights["dense"]["bias"]
+
+
+def feedback_logits(params, shape, images, iterations, carried=None):
+    """Logits in training mode. `carried` holds still the logits that pass on with no gradient."""
+    gates = {"paper": paper_gates, "light": light_gates}[shape.gates]
+    count = {"lstm": 4, "gru": 3, "ligru": 2, "rnn": 1}[shape.cell]
+    depth = len(shape.widths) // shape.stack
+    history, memory, logits = [[] for _ in range(depth)], [0] * depth, []
+    for t in range(iterations):
+        x = images
+        if shape.views:
+            if t % 4 >= 2:
+                x = np.pad(x, [(0, 0), (1, 0), (1, 0), (0, 0)], "edge")[:, :-1, :-1]
+            x = x[:, :, ::-1] if t % 2 else x
+            history = [[h[:, :, ::-1] for h in past] for past in history]
+            memory = [c[:, :, ::-1] if np.ndim(c) else c for c in memory]
+        for index, stride in enumerate(shape.stem_strides):
+            x = relu(layer(params["stem"][f"layer{index}"], x, stride))
+        for d, past in enumerate(history):
+            first = d * shape.stack
+            h = past[-1] if past else None
+            weights = params[f"stack_{d}"]["gates"]
+            terms = gates(weights, shape, x, h, count, shape.widths[first], shape.strides[first])
+            x, memory[d] = cell(shape.cell, *terms, past[-1] if past else 0, memory[d])
+            past.append(x)
+            if shape.skip and t >= shape.skip:
+                x = x + past[t - shape.skip]
+        before = (logits if carried is None else carried)[t - 1] if t else 0
+        logits.append(head(params["head"], x) + shape.logit_carry * before)
+    return np.stack(logits)
+
+
+def feedforward_logits(params, shape, images):
+    x = relu(layer(params["stem"]["layer0"], images))
+    for index in range(0, len(shape.widths), 2):
+        y = relu(layer(params[f"layer{index}"], x, shape.strides[index]))
+        y = layer(params[f"layer{index + 1}"], y, shape.strides[index + 1])
+        x = relu(y + shortcut(x, y) * (shape.network == "resnet"))
+    return head(params["head"], x)[None]
