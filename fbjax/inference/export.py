@@ -39,6 +39,7 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
         raise StorageError(f"Exporting to {folder} would overwrite something else. Choose another.")
     try:
         from jax2onnx import to_onnx
+        from onnx.helper import make_node
     except ImportError as error:
         raise FbjaxError("Export needs the onnx extra: pip install -e '.[onnx]'.") from error
 
@@ -71,9 +72,11 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "next.onnx").unlink(missing_ok=True)
     for name, (function, inputs) in graphs.items():
-        graph = to_onnx(
-            function, list(inputs.values()), input_names=list(inputs), output_names=names
-        )
+        graph = to_onnx(function, list(inputs.values()), input_names=list(inputs))
+        # An array that passes through unchanged needs a node before it can have a second name.
+        for output, output_name in zip(graph.graph.output, names, strict=True):
+            graph.graph.node.append(make_node("Identity", [output.name], [output_name]))
+            output.name = output_name
         with writing(folder):
             (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
     facts = {"image_size": size, "macs": model.macs, **vars(model.taxonomy)}

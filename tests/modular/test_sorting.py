@@ -37,8 +37,8 @@ def test_the_longest_trace_of_ten_digits_has_99_steps():
 @pytest.mark.parametrize("learned", [False, True])
 def test_the_swap_of_listing_1(learned):
     swap = (fbjax.load("sorter").agent if learned else ALGORITHM["sort"]).operators["swap"]
-    digits, a, b = swap(Tape.of(np.array([3, 9, 5, 4, -1]), 0, 3)).read()
-    assert (digits.tolist(), a, b) == ([4, 9, 5, 3, -1], 0, 3)
+    digits, a, b = swap(Tape.of(np.array([3, 9, 5, 4, -1]), 1, 3)).read()
+    assert (digits.tolist(), a, b) == ([3, 4, 5, 9, -1], 1, 3)
 
 
 def test_learned_and_ordinary_parts_mix():

@@ -1,0 +1,107 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+import fbjax
+from fbjax.data import records
+from tests import tiny
+
+GROUPED = ("bright/red", "bright/green", "dim/blue", "dim/dark")
+
+
+def everything(data):
+    return np.concatenate([s.read(np.arange(len(s))) for s in (data.train, data.test)])
+
+
+def test_class_folders_get_a_stratified_split(tmp_path):
+    data = fbjax.load_folders(tiny.write_folders(tmp_path, 80), 8)
+    assert data.taxonomy == fbjax.Taxonomy(class_names=("blue", "dark", "green", "red"))
+    assert np.bincount(data.test.labels).tolist() == [3] * 4
+    assert sorted(map(bytes, everything(data))) == sorted(map(bytes, tiny.images(80, 0)[0]))
+
+
+def test_group_and_split_folders_are_followed(tmp_path):
+    tiny.write_folders(tmp_path / "Train", 16, GROUPED)
+    tiny.write_folders(tmp_path / "test", 8, GROUPED)
+    data = fbjax.load_folders(tmp_path, 8)
+    assert (len(data.train), len(data.test)) == (16, 8)
+    assert (data.taxonomy.group_names, data.taxonomy.parents) == (("bright", "dim"), (1, 1, 0, 0))
+
+
+def test_a_changed_file_is_never_read_from_the_cache(tmp_path):
+    tiny.write_folders(tmp_path)
+    Image.new("RGB", (8, 8), "black").save(path := tmp_path / "red/flat.bmp")
+    before, times = fbjax.load_folders(tmp_path, 8), path.stat()
+    Image.new("RGB", (8, 8), "white").save(path)
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))  # The same size and date.
+    after = fbjax.load_folders(tmp_path, 8)
+    assert [(everything(d) == 255).all((1, 2, 3)).sum() for d in (before, after)] == [0, 1]
+    assert before.fingerprint != after.fingerprint
+
+
+def test_moved_data_is_the_same_data(tmp_path):
+    before = fbjax.load_folders(tiny.write_folders(tmp_path / "a"), 8)
+    shutil.move(tmp_path / "a", tmp_path / "b")
+    assert fbjax.load_folders(tmp_path / "b", 8).fingerprint == before.fingerprint
+
+
+def test_unusable_files_are_listed(tmp_path):
+    tiny.write_folders(tmp_path)
+    (tmp_path / "red/broken.jpg").write_bytes(b"no picture")
+    shutil.copy(tmp_path / "red/0.png", tmp_path / "loose.png")
+    broken, loose = fbjax.load_folders(tmp_path, 8).skipped
+    assert "broken.jpg" in broken and "loose.png" in loose
+
+
+def test_data_too_large_for_memory_reads_the_same_from_disk(tmp_path, monkeypatch):
+    in_memory = fbjax.load_folders(tiny.write_folders(tmp_path), 8)
+    monkeypatch.setattr(records, "IN_MEMORY_BYTES", 0)
+    np.testing.assert_array_equal(
+        everything(fbjax.load_folders(tmp_path, 8)), everything(in_memory)
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["only"] * 4, "needs two"),
+        (["a/x", "b/x", "a/y", "b/z"], "x is in two groups"),
+        (["a/x", "y", "a/z", "w"], "different depths"),
+        (["train/a", "train/b", "test/a", "test/c"], "class c has test images"),
+    ],
+)
+def test_a_wrong_layout_is_explained(tmp_path, names, cause):
+    with pytest.raises(fbjax.DataError, match=cause):
+        fbjax.load_folders(tiny.write_folders(tmp_path, 8, names), 8)
+
+
+def test_a_set_prepared_by_tfds_is_read(tmp_path):
+    root = tiny.write_folders(tmp_path / "files", 16)
+
+    class Colours(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            label = tfds.features.ClassLabel(names=["red", "green", "blue", "dark"])
+            features = tfds.features.FeaturesDict({"image": tfds.features.Image(), "label": label})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, dl_manager):
+            return {"train": self._generate_examples(), "test": self._generate_examples()}
+
+        def _generate_examples(self):
+            return ((p.name, {"image": p, "label": p.parent.name}) for p in root.glob("*/*"))
+
+    builder = Colours(data_dir=tmp_path, file_format="array_record")
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    test = fbjax.load_prepared("colours", 8, data_dir=tmp_path).test
+    found = dict(zip(map(bytes, test.read(np.arange(16))), test.labels, strict=True))
+    assert found == {bytes(image): label for image, label in zip(*tiny.images(16, 0), strict=True)}
+    with pytest.raises(fbjax.DataError, match="absent is not prepared"):
+        fbjax.load_prepared("absent", data_dir=tmp_path)

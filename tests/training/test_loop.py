@@ -1,0 +1,139 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import struct
+
+import chex
+import numpy as np
+import pytest
+from tensorboardX.proto import event_pb2
+
+import fbjax
+from fbjax import storage
+from fbjax.training import loop
+from fbjax.training.classification import Classification
+from fbjax.training.run_folder import own_folder
+from tests import tiny
+
+
+def train(folder, **changes):
+    return fbjax.train_classifier(tiny.settings(**changes), tiny.data(), folder)
+
+
+def train_with_fault(folder, at_step, fault):
+    class Faulty(Classification):
+        def batches(self, start):
+            for step, batch in enumerate(super().batches(start), start + 1):
+                yield (fault(batch) or batch) if step == at_step else batch
+
+    with pytest.raises(fbjax.FbjaxError) as caught:
+        loop.train(Faulty(tiny.settings(), tiny.data()), folder)
+    return str(caught.value)
+
+
+def assert_same_run(folder, other):
+    chex.assert_trees_all_equal(fbjax.load(folder).variables, fbjax.load(other).variables)
+    rows = [storage.read_json(run / "history.json")["rows"] for run in (folder, other)]
+    assert [row | {"seconds": 0} for row in rows[0]] == [row | {"seconds": 0} for row in rows[1]]
+
+
+def checkpoints(folder):
+    return sorted(int(path.name) for path in (folder / "checkpoints").iterdir())
+
+
+def test_a_run_learns_and_scores_every_test_image(tiny_run):
+    results, test = json.loads((tiny_run / "results.json").read_text()), tiny.data().test
+    probabilities = fbjax.load(tiny_run).probabilities(test.read(np.arange(203)))
+    assert results["top1"] == (probabilities.argmax(-1) == test.labels).mean(-1).tolist()
+    assert min(results["top1"]) > 0.85
+    assert results["images"] == {"train": 720, "validation": 120, "calibration": 360, "test": 203}
+    for key in ("top1", "top5", "coarse_top1", "compliance"):
+        assert len(results[key]) == len(results[f"val_{key}"]) == len(results["macs"]) == 3
+
+
+def test_events_hold_the_validation_curves(tiny_run):
+    content, found = next((tiny_run / "events").iterdir()).read_bytes(), {}
+    while content:
+        (size,) = struct.unpack("<Q", content[:8])
+        event, content = event_pb2.Event.FromString(content[12 : 12 + size]), content[16 + size :]
+        found |= {event.step: v.simple_value for v in event.summary.value if v.tag == "val_top1/3"}
+    rows = storage.read_json(tiny_run / "history.json")["rows"]
+    assert found == pytest.approx({row["step"]: row["val_top1"][2] for row in rows})
+
+
+def test_each_signal_saves_and_the_run_resumes_exactly(tiny_run, tmp_path):
+    for step, number in ((23, signal.SIGTERM), (41, signal.SIGINT)):
+        message = train_with_fault(tmp_path, step, lambda _, n=number: os.kill(os.getpid(), n))
+        assert f"Stopped at step {step}, and saved" in message
+    with pytest.raises(fbjax.StorageError, match="no model yet"):
+        fbjax.load(tmp_path)
+    train(tmp_path, checkpoint_every=7)
+    assert_same_run(tmp_path, tiny_run)
+
+
+@pytest.mark.parametrize("victim", ["manifest.json", "arrays"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny_run, tmp_path, caplog, victim):
+    folder = shutil.copytree(tiny_run, tmp_path / "run")
+    (folder / "results.json").unlink()
+    path = folder / "checkpoints/60" / victim
+    for file in filter(os.path.isfile, [path, *path.rglob("*")]):
+        os.truncate(file, file.stat().st_size // 2)
+    train(folder)
+    assert "damaged" in caplog.text
+    assert_same_run(folder, tiny_run)
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
+    def no_space(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    message = train_with_fault(tmp_path, 25, lambda _: monkeypatch.setattr(os, "fsync", no_space))
+    assert "No space left on device" in message
+    assert checkpoints(tmp_path) == [15]
+
+
+def test_divergence_stops_the_run_before_it_is_saved(tmp_path):
+    with pytest.raises(fbjax.TrainingError, match="not finite"):
+        train(tmp_path, learning_rate=1e30)
+    assert not (tmp_path / "checkpoints").exists()
+
+
+def test_no_other_run_or_file_is_overwritten(tiny_run, tmp_path):
+    before = (tiny_run / "results.json").read_bytes()
+    with pytest.raises(fbjax.StorageError, match="seed is 0, not 1"):
+        train(tiny_run, seed=1)
+    with pytest.raises(fbjax.StorageError, match="other data"):
+        fbjax.train_classifier(tiny.settings(), tiny.data().regrouped(tiny.TAXONOMY), tiny_run)
+    with pytest.raises(fbjax.StorageError, match="classification run, not a sorting one"):
+        fbjax.train_sorter(fbjax.SorterSettings(), tiny_run)
+    assert train(tiny_run)["steps"] == 60
+    assert (tiny_run / "results.json").read_bytes() == before
+    (tmp_path / "thesis.tex").write_text("Mine.")
+    with pytest.raises(fbjax.StorageError, match="not an fbjax run"):
+        train(tmp_path)
+    with pytest.raises(fbjax.StorageError, match="other files"):
+        fbjax.load(tiny_run).save(tmp_path)
+    assert os.listdir(tmp_path) == ["thesis.tex"]
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with own_folder(tmp_path, "classification", tiny.settings(), "colours"):  # noqa: SIM117
+        with pytest.raises(fbjax.StorageError, match="Another run is writing"):
+            train(tmp_path)
+
+
+def test_a_newer_format_is_refused_by_name(tiny_run, tmp_path):
+    manifest = shutil.copytree(tiny_run / "model", tmp_path / "moved") / "manifest.json"
+    assert fbjax.load(manifest.parent).class_names == tiny.TAXONOMY.class_names
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(fbjax.StorageError, match="format version 99"):
+        fbjax.load(manifest.parent)
+
+
+def test_bfloat16_learns_as_float32_does(tiny_run, tmp_path):
+    half, full = train(tmp_path, precision="bfloat16"), storage.read_json(tiny_run / "results.json")
+    assert half["top1"] == pytest.approx(full["top1"], abs=0.03)
+    leaves = storage.name_leaves(fbjax.load(tmp_path).variables).values()
+    assert {leaf.dtype.name for leaf in leaves} == {"float32"}
