@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from fbjax import runtime
+from fbjax.allocator import keep_freed_memory
 from fbjax.errors import FbjaxError, SettingsError
 from fbjax.settings import from_flat
 
@@ -120,6 +121,14 @@ class Command:
             print(textwrap.fill(description, 100, initial_indent=lead, subsequent_indent=" " * 24))
 
 
+def preset_settings(cls: type[T], *arguments: str) -> T:
+    """The settings that these flags give, with any packaged --preset among them."""
+    command = Command(None, ("",))
+    command.flags_for(cls)
+    command.parse(arguments)
+    return command.settings(cls)
+
+
 def _read_flagfile(path: Path) -> list[str]:
     try:
         content = path.read_bytes()
@@ -143,7 +152,7 @@ def show_skipped(skipped: Sequence[str]) -> None:
 
 def run(main: Callable[[list[str]], int | None]) -> None:
     """Runs a command as the whole process. A user's mistake is printed without a traceback."""
-    runtime.keep_freed_memory()
+    keep_freed_memory()
     runtime.cache_compilations()
     log = logging.getLogger("fbjax")
     log.addHandler(logging.StreamHandler())

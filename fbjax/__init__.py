@@ -29,6 +29,7 @@ _PUBLIC = {
     "data.cifar": ["load_cifar100"],
     "data.folders": ["load_folders"],
     "data.prepared": ["load_prepared"],
+    "allocator": ["keep_freed_memory"],
     "report.page": ["write_report"],
     "errors": [
         "CalibrationError",

@@ -1,6 +1,5 @@
-"""How fbjax sets up XLA and its process. Importing this module changes nothing."""
+"""How fbjax sets up XLA. Importing this module changes nothing."""
 
-import ctypes
 import functools
 import os
 import platform
@@ -14,7 +13,6 @@ VERSION = "0.1.0"
 
 # By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 @functools.cache
@@ -31,20 +29,6 @@ def _compiler_options() -> dict[str, str] | None:
 def tuned_jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` with the back end's best compiler options. It cannot nest in another `jit`."""
     return jax.jit(function, compiler_options=_compiler_options(), **options)
-
-
-def keep_freed_memory() -> None:
-    """Tells glibc to reuse large blocks, for the rest of the process. Elsewhere it does nothing.
-
-    On a CPU, XLA allocates a step's working memory anew at each call. glibc maps such blocks
-    from the kernel and returns them when freed, so every step faults in every page again.
-    Threads keep the heap that they started with: call this before JAX runs anything.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def cache_compilations() -> None:

@@ -1,10 +1,7 @@
 """The settings that a packaged preset gives."""
 
-from experiments.command import Command
+from experiments.command import preset_settings
 
 
 def preset(cls, name, *flags):
-    command = Command(None, ("",))
-    command.flags_for(cls)
-    command.parse([f"--preset={name}", *flags])
-    return command.settings(cls)
+    return preset_settings(cls, f"--preset={name}", *flags)

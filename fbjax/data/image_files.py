@@ -71,12 +71,14 @@ def read_image(file: str | Path | BinaryIO, size: int) -> np.ndarray:
     too_large = DataError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down first.")
     Image.init()
     try:
-        with warnings.catch_warnings(action="ignore"):  # About odd metadata, and size.
-            with Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise Image.DecompressionBombError
-                image.draft(None, (8 * size, 8 * size))  # A JPEG decodes faster when scaled.
-                return fit_square(_to_rgb(ImageOps.exif_transpose(image)), size)
+        with (
+            warnings.catch_warnings(action="ignore"),  # About odd metadata, and size.
+            Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.draft(None, (8 * size, 8 * size))  # A JPEG decodes faster when scaled.
+            return fit_square(_to_rgb(ImageOps.exif_transpose(image)), size)
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:

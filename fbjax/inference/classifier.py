@@ -85,7 +85,7 @@ class Classifier:
             yield np.concatenate(chunks)
 
     def stream(self, images: Images, iterations: int | None = None) -> Iterator[Step]:
-        """Yields each iteration's answers, computed when asked for. It holds every image's state."""
+        """Yields each iteration's answers, computed when asked for. It holds all images' state."""
         count = self._count(iterations)
         macs = self.macs
         if count > len(macs):

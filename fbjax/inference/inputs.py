@@ -28,7 +28,7 @@ def _prepare(item: Any, size: int) -> np.ndarray:
 
 
 def each_image(images: Images, size: int) -> Iterator[np.ndarray]:
-    """Yields uint8 [size, size, 3] from an array, a file, a folder, or a list of files or arrays."""
+    """Yields uint8 [size, size, 3] from an array, a file, a folder, or a list of images."""
     if isinstance(images, str | os.PathLike):
         images = find_images(Path(images)) if Path(images).is_dir() else [images]
     elif isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "UO":

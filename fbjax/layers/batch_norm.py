@@ -79,12 +79,13 @@ class IterationBatchNorm(nn.Module):
         offset = self.param("offset", nn.initializers.zeros, shape[1:])
         means = self.variable("batch_stats", "mean", jnp.zeros, shape)
         variances = self.variable("batch_stats", "variance", jnp.ones, shape)
+        old_means, old_variances = jnp.asarray(means.value), jnp.asarray(variances.value)
         if not train:
-            return _normalize(x, scale, offset, means.value[row], variances.value[row])
+            return _normalize(x, scale, offset, old_means[row], old_variances[row])
 
         y, mean, variance = normalize_batch(x, scale, offset)
         if not self.is_initializing():
             rate = (1 - _MOMENTUM) * (jnp.arange(self.iterations) == row)[:, None]
-            means.value += rate * (lax.stop_gradient(mean) - means.value)
-            variances.value += rate * (lax.stop_gradient(variance) - variances.value)
+            means.value = old_means + rate * (lax.stop_gradient(mean) - old_means)
+            variances.value = old_variances + rate * (lax.stop_gradient(variance) - old_variances)
         return y

@@ -4,9 +4,6 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.proto import event_pb2, summary_pb2
-from tensorboardX.record_writer import masked_crc32c
-
 from fbjax.storage import writing
 
 
@@ -15,6 +12,10 @@ def write_events(folder: Path, rows: list[dict[str, Any]], *, append: bool) -> N
 
     A resumed run writes its whole history anew, so no step that it repeats shows twice.
     """
+    # Imported late, because it imports PyTorch wherever that is installed.
+    from tensorboardX.proto import event_pb2, summary_pb2
+    from tensorboardX.record_writer import masked_crc32c
+
     path = folder / "events.out.tfevents.0.fbjax"
     events = [] if append else [event_pb2.Event(file_version="brain.Event:2")]
     for row in rows:

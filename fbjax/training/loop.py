@@ -62,18 +62,19 @@ class Task(Protocol):
 
 
 def training_step(task: Task) -> Any:
-    """The jitted (stage, state, batch, step) -> (state, metrics). It donates the state."""
+    """The jitted (stage, state, batch, seed, step) -> (state, metrics). It donates the state."""
 
-    def step(stage: Hashable, state: Any, batch: Any, number: jax.Array) -> tuple[Any, dict]:
-        key = jax.random.fold_in(jax.random.key(task.settings.seed), number + 1)
-        return task.update(stage, state, batch, key)
+    def step(stage: Hashable, state: Any, batch: Any, seed: Any, number: Any) -> tuple[Any, dict]:
+        return task.update(
+            stage, state, batch, jax.random.fold_in(jax.random.key(seed), number + 1)
+        )
 
     whole, split = sharding.replicated(), sharding.by_batch()
     return runtime.tuned_jit(
         step,
         static_argnums=0,
         donate_argnums=1,
-        in_shardings=(whole, split, whole),
+        in_shardings=(whole, split, whole, whole),
         out_shardings=whole,
     )
 
@@ -145,7 +146,8 @@ class _Run:
 
     def _advance(self, stage: Hashable, batch: Any) -> None:
         progress = self.progress
-        inputs = (self.state, sharding.place(batch, sharding.by_batch()), np.int32(progress.step))
+        counters = (np.int32(self.settings.seed), np.int32(progress.step))
+        inputs = (self.state, sharding.place(batch, sharding.by_batch()), *counters)
         if stage not in self._compiled:
             progress.seconds += self._lap()
             self._compiled[stage] = self._step.lower(stage, *inputs).compile()

@@ -73,6 +73,8 @@ def test_training_lowers_for_accelerators_without_the_cpu_path(name):
     state = jax.eval_shape(task.initial_state, jax.random.key(0))
     step = loop.training_step(task)
     for platform in ("tpu", "cuda", "cpu") if "gates" in name else ("tpu", "cuda"):
-        module = jax.export.export(step, platforms=[platform])(stage, state, batch, 0).mlir_module()
+        module = jax.export.export(step, platforms=[platform])(
+            stage, state, batch, 0, 0
+        ).mlir_module()
         assert "dot_general" in module
         assert ("cpu_convolution" in module) == (platform == "cpu")

@@ -58,9 +58,9 @@ def test_events_hold_the_validation_curves(tiny_run):
     while content:
         (size,) = struct.unpack("<Q", content[:8])
         event, content = event_pb2.Event.FromString(content[12 : 12 + size]), content[16 + size :]
-        found |= {event.step: v.simple_value for v in event.summary.value if v.tag == "val_top1/3"}
-    rows = storage.read_json(tiny_run / "history.json")["rows"]
-    assert found == pytest.approx({row["step"]: row["val_top1"][2] for row in rows})
+        found |= {(event.step, v.tag): v.simple_value for v in event.summary.value}
+    curve = [row["val_top1"][2] for row in storage.read_json(tiny_run / "history.json")["rows"]]
+    assert [found[step, "val_top1/3"] for step in (20, 40, 60)] == pytest.approx(curve)
 
 
 def test_each_signal_saves_and_the_run_resumes_exactly(tiny_run, tmp_path):

@@ -99,7 +99,7 @@ def _random_values(lessons: Lessons, key: jax.Array, lengths: jax.Array) -> jax.
 def operator_loss(
     lessons: Lessons, name: str, params: Any, key: jax.Array, lengths: jax.Array
 ) -> tuple[jax.Array, Marks]:
-    """One operator on noisy tapes. `swap` meets every pair, in order or not, so it can be reused."""
+    """One operator on noisy tapes. `swap` meets every pair, in order or not, to be reusable."""
     operator = DESIGNS[lessons.design].OPERATORS[name]
     tape_key, noise_key = jax.random.split(key)
     tapes = _random_tapes(lessons, tape_key, lengths)

@@ -1,0 +1,1 @@
+"""Measurements of speed and memory. Run them from a checkout, on a quiet machine."""

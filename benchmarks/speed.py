@@ -1,0 +1,145 @@
+"""Times cifar_fb48 beside the same network in PyTorch. It needs the benchmark extra, and no data.
+
+python -m benchmarks.speed [--json]
+"""
+
+import importlib.metadata
+import importlib.util
+import json
+import os
+import statistics
+import sys
+from typing import Any
+
+import fbjax
+from benchmarks.worker import Worker
+from experiments.command import Command, preset_settings, run
+from fbjax import runtime
+from fbjax.errors import require
+from fbjax.feedback.cost import count_macs
+from fbjax.report.charts import Table
+
+_PRESET = "--preset=cifar_fb48"
+_BATCHES = {"train": 64, "infer": 64, "latency": 1}
+_VARIANTS = ("eager", "eager channels-last", "compiled channels-last")
+_MATRIX = 2048
+
+
+def _median(worker: Worker, rounds: int) -> float:
+    seconds = statistics.median(worker.time_round() for _ in range(rounds))
+    worker.close()
+    return seconds
+
+
+def _compare(task: str, shape: fbjax.Architecture, rounds: int, variants: list[str]) -> dict:
+    """Finds PyTorch's best variant, then lets the three contenders take turns."""
+
+    def torch(variant: str, saving: bool) -> Worker:
+        print(f"{task}: PyTorch, {variant}", file=sys.stderr)
+        options = {"modules": [layers[0] for layers in shape.modules], "saving": saving}
+        arguments = (task, _BATCHES[task], variant)
+        return Worker(
+            "torch_network", "workload", *arguments, iterations=shape.iterations, **options
+        )
+
+    trials: dict[str, dict[str, float]] = {}
+    kept = {}
+    for variant in variants:
+        worker = kept[variant] = torch(variant, saving=False)
+        seconds = min(worker.time_round() for _ in range(2))
+        trials[variant] = {"seconds": seconds, "peak_bytes": worker.peak_bytes}
+        best = min(trials, key=lambda name: trials[name]["seconds"])
+        for slower in kept.keys() - {best}:
+            kept.pop(slower).close()
+
+    ours = ("training",) if task == "train" else ("prediction", _BATCHES[task])
+    workers = {
+        "fbjax": Worker("workloads", *ours, _PRESET),
+        "pytorch": kept[best],
+        "pytorch_saving": torch(best, saving=True),
+    }
+    for _ in range(rounds + 1):  # The first round warms up.
+        for worker in workers.values():
+            worker.time_round()
+    rows: dict[str, Any] = {"pytorch_variant": best, "pytorch_trials": trials}
+    for name, worker in workers.items():
+        worker.close()
+        median = statistics.median(worker.seconds[-rounds:])
+        rows[name] = {
+            "seconds": median,
+            "rounds": worker.seconds[-rounds:],
+            "compile_seconds": max(worker.first_seconds - median, 0),
+            "peak_bytes": worker.peak_bytes,
+        }
+    return rows
+
+
+def measure(rounds: int, variants: list[str]) -> dict[str, Any]:
+    """Every figure. A ratio is above 1 where fbjax is faster than the usual PyTorch version."""
+    shape = preset_settings(fbjax.ClassifierSettings, _PRESET).architecture
+    macs = count_macs(fbjax.FeedbackNetwork(shape, 100), 32)[-1]
+    rate = _MATRIX**3 / _median(Worker("workloads", "matrix_product", _MATRIX), rounds)
+    results: dict[str, Any] = {}
+    for task, batch in _BATCHES.items():
+        rows = results[task] = _compare(task, shape, rounds, variants)
+        results[f"{task}_ratio"] = rows["pytorch"]["seconds"] / rows["fbjax"]["seconds"]
+        needed = macs * batch * (3 if task == "train" else 1)  # Two gradients for each product.
+        for name in ("fbjax", "pytorch", "pytorch_saving"):
+            rows[name]["matmul_share"] = needed / rows[name]["seconds"] / rate
+    return results | {
+        "sorter_step_seconds": {
+            module: _median(Worker("workloads", "sorter_training", module), rounds)
+            for module in ("swap", "controller")
+        },
+        "matmul_gflops": 2 * rate / 1e9,
+        "hardware": runtime.describe_devices(),
+        "versions": {name: importlib.metadata.version(name) for name in ("jax", "torch")},
+    }
+
+
+def table(results: dict[str, Any]) -> Table:
+    """The comparison, for reading."""
+    tasks = {"train": "Training, batch 64", "infer": "Inference, batch 64", "latency": "One image"}
+    rows = []
+    for task, label in tasks.items():
+        usual = f"PyTorch, {results[task]['pytorch_variant']}"
+        names = {"fbjax": "fbjax", "pytorch": usual, "pytorch_saving": "PyTorch, saving work"}
+        for key, name in names.items():
+            row = results[task][key]
+            rows.append(
+                [
+                    label * (key == "fbjax"),
+                    name,
+                    f"{1000 * row['seconds']:,.1f}",
+                    f"{results[task]['pytorch']['seconds'] / row['seconds']:.2f}",
+                    f"{row['matmul_share']:.0%}",
+                    f"{row['compile_seconds']:.0f}",
+                    f"{row['peak_bytes'] / 1e9:.2f}",
+                ]
+            )
+    header = ["Task", "Version", "ms", "Speed", "Of peak rate", "Compile (s)", "Peak GB"]
+    return Table(f"{results['hardware']}, {results['matmul_gflops']:.0f} GFLOP/s", header, rows)
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the command."""
+    command = Command(__doc__)
+    command.flag("json", bool, False, "Print JSON instead of a table.")
+    command.flag("rounds", int, 5, "Turns for each contender.")
+    command.flag("compile", bool, True, "Try torch.compile, which takes minutes and a compiler.")
+    command.parse(arguments)
+    values = command.values
+    require(values.rounds >= 1, "rounds must be at least 1.")
+    require(importlib.util.find_spec("torch"), "Install PyTorch: pip install -e '.[benchmark]'.")
+    results = measure(values.rounds, [v for v in _VARIANTS if values.compile or "eager" in v])
+    if values.json:
+        print(json.dumps(results, indent=1))
+    else:
+        print(table(results).text())
+        for module, seconds in results["sorter_step_seconds"].items():
+            print(f"A training step of the sorter's {module}: {1000 * seconds:.1f} ms")
+
+
+if __name__ == "__main__":
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers need the GPU's memory.
+    run(main)

@@ -1,0 +1,114 @@
+"""The paper's network in PyTorch, written from Eq. 1 to 3 in the usual way."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def _layer(inputs: int, width: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width))
+
+
+class GateStack(nn.Module):
+    """Stack-3, with the shortcut around its first two layers."""
+
+    def __init__(self, inputs: int, width: int, stride: int):
+        super().__init__()
+        self.first = _layer(inputs, width, stride)
+        self.second, self.third = _layer(width, width), _layer(width, width)
+        self.stride, self.extra = stride, width - inputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.second(self.first(x).relu_())
+        if self.extra or self.stride > 1:
+            x = functional.pad(x[:, :, :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.extra))
+        return self.third((y + x).relu_())
+
+
+class Path(nn.Module):
+    """The four gates' stacks on one array."""
+
+    def __init__(self, inputs: int, width: int, stride: int):
+        super().__init__()
+        self.stacks = nn.ModuleList(GateStack(inputs, width, stride) for _ in range(4))
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return [stack(x) for stack in self.stacks]
+
+
+def _lstm(terms: list[Tensor], hidden: list[Tensor] | None, c: Tensor) -> tuple[Tensor, Tensor]:
+    i, f, o, g = terms if hidden is None else (x + h for x, h in zip(terms, hidden, strict=True))
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c
+
+
+class Network(nn.Module):
+    """With `saving`, it leaves out the convolutions that fbjax leaves out."""
+
+    def __init__(self, modules: Sequence[tuple[int, int]], iterations: int, saving: bool):
+        super().__init__()
+        self.iterations, self.saving = iterations, saving
+        self.stem = _layer(3, 16)
+        inputs = [16, *(width for width, _ in modules)]
+        self.inputs = nn.ModuleList(Path(i, *m) for i, m in zip(inputs, modules, strict=False))
+        self.hiddens = nn.ModuleList(Path(width, width, 1) for width, _ in modules)
+        self.dense = nn.Linear(inputs[-1], 100)
+        self.lstm: Callable = _lstm
+
+    def compile_parts(self) -> None:
+        """Compiles each repeated part once. The unrolled whole would take far longer."""
+        torch._dynamo.config.recompile_limit = 64
+        for path in (*self.inputs, *self.hiddens):
+            for stack in path.stacks:  # type: ignore[union-attr]
+                stack.compile(dynamic=False)
+        self.lstm = torch.compile(_lstm, dynamic=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        stem, logits = self.stem(images).relu_(), []
+        first_terms = self.inputs[0](stem) if self.saving else None
+        states: list[Any] = [None] * len(self.inputs)
+        for t in range(self.iterations):
+            x = stem
+            for d, (read_input, read_hidden) in enumerate(
+                zip(self.inputs, self.hiddens, strict=True)
+            ):
+                terms = first_terms if first_terms and d == 0 else read_input(x)
+                h, c = states[d] or (torch.zeros_like(terms[0]), torch.zeros_like(terms[0]))
+                states[d] = self.lstm(terms, None if self.saving and t == 0 else read_hidden(h), c)
+                x = states[d][0]
+            logits.append(self.dense(x.relu().mean((2, 3))))
+        return torch.stack(logits)
+
+
+def workload(task: str, batch: int, variant: str, **shape: Any) -> Callable[[], object]:
+    """One training step or one prediction, which returns when the device has finished."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.backends.cudnn.benchmark = True
+    layout = torch.channels_last if "channels-last" in variant else torch.contiguous_format
+    network = Network(**shape).to(device, memory_format=layout).train(task == "train")  # type: ignore[call-overload]
+    if "compiled" in variant:
+        network.compile_parts()
+    images = torch.randn(batch, 3, 32, 32, device=device).contiguous(memory_format=layout)
+    labels = torch.randint(100, (batch,), device=device)
+    optimizer = torch.optim.SGD(network.parameters(), 0.1, 0.9, weight_decay=1e-4, nesterov=True)
+
+    def train() -> float:
+        optimizer.zero_grad()
+        loss = torch.stack([functional.cross_entropy(x, labels) for x in network(images)]).sum()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    @torch.inference_mode()
+    def predict() -> Tensor:
+        return network(images).softmax(-1).cpu()
+
+    return train if task == "train" else predict
+
+
+def device_peak_bytes() -> int:
+    """The most memory that a GPU has held, or 0 on a CPU."""
+    return torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0

@@ -1,0 +1,68 @@
+"""What fbjax is timed on: the same calls that training and prediction make, on random images."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+import fbjax
+from experiments.command import preset_settings
+from fbjax.training import loop, sharding
+from fbjax.training.classification import Classification
+from fbjax.training.sorting import Sorting
+
+Workload = Callable[[], object]
+
+
+def _classification(*flags: str) -> Classification:
+    images = np.random.default_rng(0).integers(0, 256, (400, 32, 32, 3), np.uint8)
+    split = fbjax.ImageSet.from_arrays(images, np.arange(400) % 100)
+    taxonomy = fbjax.Taxonomy(class_names=tuple(map(str, range(100))))
+    settings = preset_settings(fbjax.ClassifierSettings, *flags)
+    return Classification(settings, fbjax.ImageData("random", split, split, taxonomy))
+
+
+def _stepping(task: Any, stage: Any) -> Workload:
+    step, batch = loop.training_step(task), next(task.batches(0))
+    state = jax.device_put(task.initial_state(jax.random.key(0)), sharding.replicated())
+
+    def advance() -> object:
+        nonlocal state
+        state, _ = step(stage, state, batch, 0, 0)
+        return jax.block_until_ready(state)
+
+    return advance
+
+
+def training(*flags: str) -> Workload:
+    """A step of a classifier, with its augmentation and optimiser."""
+    task = _classification(*flags)
+    return _stepping(task, task.settings.architecture.answers)
+
+
+def prediction(batch: int, *flags: str) -> Workload:
+    """`Classifier.probabilities`, from uint8 images to every iteration's answer on the host."""
+    task = _classification(*flags)
+    variables = task.initial_state(jax.random.key(0)).variables
+    model = fbjax.Classifier(task.settings.architecture, task.data.taxonomy, task.pixels, variables)
+    images = task.data.train.read(np.arange(batch))
+    return lambda: model.probabilities(images)
+
+
+def sorter_training(module: str) -> Workload:
+    """A step of one module of `sort_modular`."""
+    return _stepping(
+        Sorting(preset_settings(fbjax.SorterSettings, "--preset=sort_modular")), (module,)
+    )
+
+
+def matrix_product(size: int) -> Workload:
+    """A product large enough to reach the machine's best rate."""
+    matrix, product = jax.numpy.ones((size, size)), jax.jit(jax.numpy.dot)
+    return lambda: product(matrix, matrix).block_until_ready()
+
+
+def device_peak_bytes() -> int:
+    """The most memory that an accelerator has held, or 0 on a CPU."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)

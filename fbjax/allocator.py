@@ -1,0 +1,20 @@
+"""A setting of the C allocator that speeds up JAX on a CPU."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Tells glibc to reuse large blocks, for the rest of the process. Elsewhere it does nothing.
+
+    On a CPU, XLA allocates a step's working memory anew at each call. glibc maps such blocks
+    from the kernel and returns them when freed, so every step faults in every page again.
+    Threads keep the heap that they started with: call this before JAX runs anything.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
