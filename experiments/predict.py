@@ -1,4 +1,4 @@
-"""Runs a classifier on image files or folders, or a sorter on digits.
+"""Runs a classifier or a pose estimator on image files or folders, or a sorter on digits.
 
 python -m experiments.predict --model=cifar100 [--min_accuracy=0.9] PHOTO_OR_FOLDER...
 python -m experiments.predict --model=sorter [--trace] 3 9 5 4
@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from fbjax.data.image_files import display_name, find_images, read_image
 from fbjax.errors import DataError, require
 from fbjax.inference.classifier import Classifier
 from fbjax.inference.loading import load
+from fbjax.inference.pose_estimator import PoseEstimator
 from fbjax.inference.sorter import Move, Sorter
 
 _OPTIONS = ("max_drop", "min_accuracy", "max_macs", "deadline", "confidence")
@@ -42,13 +43,13 @@ def _build_command() -> Command:
     return command
 
 
-def _readable(inputs: list[str], size: int, skipped: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+def _readable(inputs: list[str], read: Callable, skipped: list[str]) -> Iterator[tuple[str, Any]]:
     for given in map(Path, inputs):
         found = 0
         for path in find_images(given) if given.is_dir() else [given]:
             found += 1
             try:
-                yield display_name(str(path)), read_image(path, size)
+                yield display_name(str(path)), read(path)
             except DataError as error:
                 skipped.append(str(error))
         if not found:
@@ -83,14 +84,15 @@ def _iterations(model: Classifier, images: list[np.ndarray]) -> Iterator[Iterabl
         ]
 
 
-def _print_rows(rows: Iterable[dict[str, Any]], model: Classifier, as_json: bool) -> None:
+def _print_json(rows: Iterable[dict[str, Any]]) -> None:
     """Prints each row as it comes, so memory does not grow with their number."""
-    if as_json:
-        print("[", end="")
-        for index, row in enumerate(rows):
-            print(",\n" if index else "\n", json.dumps(row), end="")
-        print("\n]")
-        return
+    print("[", end="")
+    for index, row in enumerate(rows):
+        print(",\n" if index else "\n", json.dumps(row), end="")
+    print("\n]")
+
+
+def _print_answers(rows: Iterable[dict[str, Any]], model: Classifier) -> None:
     width = max(map(len, ("(no answer)", *model.class_names, *model.taxonomy.group_names)))
     for index, row in enumerate(rows):
         if not index:
@@ -102,12 +104,12 @@ def _print_rows(rows: Iterable[dict[str, Any]], model: Classifier, as_json: bool
 
 
 def _classify(model: Classifier, inputs: list[str], values: Any) -> int:
-    require(inputs, "Name at least one image file or folder.")
     options = {name: values[name].value for name in _OPTIONS if values[name].present}
     require(not (options and values.trace), "--trace shows every iteration, so it takes no limit.")
     model.classify([], **options)  # Refuses impossible options before anything is printed.
     skipped: list[str] = []
-    files = _readable(inputs, model.pixels.size, skipped)
+    size, stretch = model.pixels.size, model.pixels.stretch
+    files = _readable(inputs, lambda path: read_image(path, size, stretch), skipped)
 
     def rows() -> Iterator[dict[str, Any]]:
         while chunk := list(itertools.islice(files, _FILES_AT_ONCE)):
@@ -116,7 +118,29 @@ def _classify(model: Classifier, inputs: list[str], values: Any) -> int:
             for name, own_rows in zip(names, found, strict=True):
                 yield from ({"file": name, **row} for row in own_rows)
 
-    _print_rows(rows(), model, values.json)
+    if values.json:
+        _print_json(rows())
+    else:
+        _print_answers(rows(), model)
+    show_skipped(skipped)
+    return 1 if skipped else 0
+
+
+def _find_joints(model: PoseEstimator, inputs: list[str], values: Any) -> int:
+    skipped: list[str] = []
+    rows = (
+        {"file": name, "iterations": t, "joints": dict(zip(model.joint_names, joints, strict=True))}
+        for name, found in _readable(inputs, model.joints, skipped)
+        for t, joints in enumerate(found[:, 0].round(1).tolist(), 1)
+        if values.trace or t == len(found)
+    )
+    if values.json:
+        _print_json(rows)
+    else:
+        for row in rows:
+            print(f"{row['file']}, after iteration {row['iterations']}:")
+            for name, (x, y) in row["joints"].items():
+                print(f"  {name:<14}  x {x:7.1f}  y {y:7.1f}")
     show_skipped(skipped)
     return 1 if skipped else 0
 
@@ -128,8 +152,6 @@ def describe_move(move: Move) -> str:
 
 
 def _sort(model: Sorter, inputs: list[str], values: Any) -> int:
-    for name in _OPTIONS:
-        require(not values[name].present, f"--{name} is for classifiers, and this is a sorter.")
     words = re.findall(r"[^\s,\[\]]+", " ".join(inputs))
     digits: list[Any] = [
         int(word) if re.fullmatch(r"-?[0-9]{1,9}", word) else word for word in words
@@ -153,7 +175,14 @@ def main(arguments: list[str]) -> int:
     inputs = command.parse([f" {a}" if re.match(r"-[0-9]", a) else a for a in arguments])
     require(command.values.model, "Give --model: cifar100, sorter, or a run's folder.")
     model = load(command.values.model)
-    return (_sort if isinstance(model, Sorter) else _classify)(model, inputs, command.values)
+    for name in () if isinstance(model, Classifier) else _OPTIONS:
+        require(not command.values[name].present, f"--{name} is for classifiers only.")
+    if isinstance(model, Sorter):
+        return _sort(model, inputs, command.values)
+    require(inputs, "Name at least one image file or folder.")
+    if isinstance(model, PoseEstimator):
+        return _find_joints(model, inputs, command.values)
+    return _classify(model, inputs, command.values)
 
 
 if __name__ == "__main__":

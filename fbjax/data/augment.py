@@ -23,17 +23,20 @@ class Augmentation(Settings):
     cutout: int = setting(0, "Side of a square to blank in each training image.", at_least=0)
 
 
+def jitter_colours(key: jax.Array, image: jax.Array, share: float) -> jax.Array:
+    """Changes a normalised image's brightness, contrast and colour by up to `share`."""
+    brightness, contrast, colour = share * jax.random.uniform(key, (3,), minval=-1)
+    image += colour * (image - image.mean(-1, keepdims=True))
+    return image + (contrast * (image - image.mean()) + 2 * brightness)
+
+
 def _augment_one(key: jax.Array, image: jax.Array, settings: Augmentation) -> jax.Array:
     flip_key, crop_key, jitter_key, cutout_key = jax.random.split(key, 4)
     height, width, _ = image.shape
     if settings.flip:
         image = jnp.where(jax.random.bernoulli(flip_key), image[:, ::-1], image)
     if settings.jitter:
-        brightness, contrast, colour = settings.jitter * jax.random.uniform(
-            jitter_key, (3,), minval=-1
-        )
-        image += colour * (image - image.mean(-1, keepdims=True))
-        image += contrast * (image - image.mean()) + 2 * brightness
+        image = jitter_colours(jitter_key, image, settings.jitter)
     if pad := settings.crop_padding:
         top, left = jax.random.randint(crop_key, (2,), 0, 2 * pad + 1)
         padded = jnp.pad(image, [(pad, pad), (pad, pad), (0, 0)])

@@ -70,11 +70,11 @@ def _taxonomy_of(source: Path, files: dict[str, list[_File]]) -> Taxonomy:
     return Taxonomy.from_groups(names, [str(groups[name]) for name in names])
 
 
-def _read(files: Iterable[_File], names: tuple[str, ...], size: int) -> Iterator:
+def _read(files: Iterable[_File], names: tuple[str, ...], size: int, stretch: bool) -> Iterator:
     labels = {name: label for label, name in enumerate(names)}
     for file in files:
         try:
-            yield read_image(file.path, size), labels[file.name]
+            yield read_image(file.path, size, stretch), labels[file.name]
         except DataError as error:
             yield error
 
@@ -84,6 +84,7 @@ def load_folders(
     image_size: int = 32,
     taxonomy: str | Path | None = None,
     data_dir: str | Path | None = None,
+    stretch: bool = False,
 ) -> ImageData:
     """Reads CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them.
 
@@ -92,6 +93,7 @@ def load_folders(
       image_size: The side to which each image's central square is resized.
       taxonomy: A CSV file of class and group. It overrides any group folders.
       data_dir: The TFDS cache.
+      stretch: Stretch each whole image to the square instead.
     """
     require(4 <= image_size <= 1024, f"image_size must be from 4 to 1024, not {image_size}.")
     source = Path(source).expanduser()
@@ -105,16 +107,17 @@ def load_folders(
 
     def open_source() -> Source:
         return Source(
-            classes, {k: _read(v, classes.class_names, image_size) for k, v in files.items()}
+            classes,
+            {k: _read(v, classes.class_names, image_size, stretch) for k, v in files.items()},
         )
 
     state = {split: [file_state(file.path) for file in found] for split, found in files.items()}
     name = display_name(source.resolve().name)
-    data = load_through_cache(name, (state, classes), image_size, open_source, data_dir)
+    data = load_through_cache(name, (state, classes, stretch), image_size, open_source, data_dir)
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
     roots = [root for found in splits.values() for root in found]
     loose = [p for root in roots for p in visible_entries(root) if is_image_name(p) and p.is_file()]
     skipped = [f"{display_name(str(path))} is in no class's folder." for path in loose]
-    data = dataclasses.replace(data, skipped=(*data.skipped, *skipped))
+    data = dataclasses.replace(data, skipped=(*data.skipped, *skipped), stretched=stretch)
     return data.regrouped(grouped) if grouped else data

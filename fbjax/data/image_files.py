@@ -60,13 +60,21 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def fit_square(image: Image.Image, size: int) -> np.ndarray:
-    """The largest central square of an RGB image, resized to uint8 [size, size, 3]."""
-    return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
+def fit_square(image: Image.Image, size: int, stretch: bool = False) -> np.ndarray:
+    """An RGB image's largest central square, or all of it stretched, as uint8 [size, size, 3]."""
+    resize = Image.Image.resize if stretch else ImageOps.fit
+    return np.asarray(resize(image, (size, size), Image.Resampling.BICUBIC))
 
 
-def read_image(file: str | Path | BinaryIO, size: int) -> np.ndarray:
-    """Reads an upright RGB square. Transparency is laid on white."""
+def open_image(
+    file: str | Path | BinaryIO, at_least: int | None = None, upright: bool = True
+) -> Image.Image:
+    """Decodes an image as RGB. Transparency is laid on white.
+
+    Args:
+      at_least: A JPEG may come back scaled down as far as this size, which is much faster.
+      upright: Apply the EXIF rotation. Annotations refer to the pixels as they are stored.
+    """
     name = display_name(str(file)) if isinstance(file, str | Path) else "an image"
     too_large = DataError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down first.")
     Image.init()
@@ -77,8 +85,9 @@ def read_image(file: str | Path | BinaryIO, size: int) -> np.ndarray:
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft(None, (8 * size, 8 * size))  # A JPEG decodes faster when scaled.
-            return fit_square(_to_rgb(ImageOps.exif_transpose(image)), size)
+            if at_least:
+                image.draft(None, (at_least, at_least))
+            return _to_rgb(ImageOps.exif_transpose(image) if upright else image)
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:
@@ -86,3 +95,8 @@ def read_image(file: str | Path | BinaryIO, size: int) -> np.ndarray:
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"Cannot read {name}: {cause}.") from error
+
+
+def read_image(file: str | Path | BinaryIO, size: int, stretch: bool = False) -> np.ndarray:
+    """Reads an upright RGB square."""
+    return fit_square(open_image(file, 8 * size), size, stretch)

@@ -48,6 +48,7 @@ class ImageData:
     Attributes:
       fingerprint: Changes when the data does, so that a run is never resumed on other data.
       skipped: One message for each file that could not be read.
+      stretched: Whether the images were stretched to squares, and not cropped.
     """
 
     name: str
@@ -56,6 +57,7 @@ class ImageData:
     taxonomy: Taxonomy
     fingerprint: str = ""
     skipped: tuple[str, ...] = ()
+    stretched: bool = False
 
     def __post_init__(self) -> None:
         classes = len(self.taxonomy.class_names)

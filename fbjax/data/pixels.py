@@ -13,11 +13,15 @@ _SAMPLE_PIXELS = 2**22
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PixelFormat(Settings):
-    """The side of the square images, and each channel's mean and deviation on a scale to 255."""
+    """The side of the square images, and each channel's mean and deviation on a scale to 255.
+
+    With `stretch`, a whole image is stretched to that square, and not cropped to its centre.
+    """
 
     size: int
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    stretch: bool = False
 
     @classmethod
     def measure(cls, images: ImageSet) -> "PixelFormat":

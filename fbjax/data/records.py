@@ -32,7 +32,7 @@ class Source(NamedTuple):
         error that made an image unreadable.
     """
 
-    taxonomy: Taxonomy
+    taxonomy: Taxonomy | None
     splits: dict[str, Iterable[tuple[np.ndarray, int] | DataError]]
 
 
@@ -74,7 +74,8 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
         source = self._open_source()
-        self.info.metadata.update(taxonomy=vars(source.taxonomy), skipped=[], labels={}, sha256={})
+        taxonomy = source.taxonomy and vars(source.taxonomy)
+        self.info.metadata.update(taxonomy=taxonomy, skipped=[], labels={}, sha256={})
         return {name: self._generate_examples(name, rows) for name, rows in source.splits.items()}
 
     def _generate_examples(self, split: str, rows: Iterable) -> Iterator[tuple[int, dict]]:
@@ -123,18 +124,10 @@ def _quietly() -> Iterator[None]:
         tfds.enable_progress_bar()
 
 
-def load_through_cache(
-    name: str,
-    source_state: object,
-    size: int,
-    open_source: Callable[[], Source],
-    data_dir: str | Path | None,
-) -> ImageData:
-    """Opens the cached copy of a source, and writes it first if `source_state` is new.
-
-    A source without a test split gives up 15% of each class to make one. The data's
-    fingerprint comes from its content, so a run survives the moving of its source.
-    """
+def open_cache(
+    source_state: object, size: int, open_source: Callable[[], Source], data_dir: str | Path | None
+) -> tuple[dict[str, ImageSet], dict[str, Any]]:
+    """The splits and metadata of a source's cached copy, written first if `source_state` is new."""
     folder = cache_folder(data_dir)
     lock = filelock.FileLock(folder / "fbjax_images.lock")
     with writing(folder):
@@ -151,12 +144,27 @@ def load_through_cache(
     finally:
         lock.release()
 
-    metadata = builder.info.metadata
-    train = _open_split(builder, "train", size)
-    if "test" in metadata["labels"]:
-        test = _open_split(builder, "test", size)
-    else:
+    metadata = dict(builder.info.metadata)
+    return {split: _open_split(builder, split, size) for split in metadata["labels"]}, metadata
+
+
+def fingerprint(metadata: dict[str, Any], *more: object) -> str:
+    """Comes from the data's content, so that a run survives the moving of its source."""
+    return _hash((sorted(metadata["sha256"].items()), *more))
+
+
+def load_through_cache(
+    name: str,
+    source_state: object,
+    size: int,
+    open_source: Callable[[], Source],
+    data_dir: str | Path | None,
+) -> ImageData:
+    """`open_cache` for classification. Without a test split, 15% of each class make one."""
+    splits, metadata = open_cache(source_state, size, open_source, data_dir)
+    train, test = splits["train"], splits.get("test")
+    if test is None:
         train, test = hold_out(train, _TEST_FRACTION)
     taxonomy = Taxonomy(**metadata["taxonomy"])
-    fingerprint = _hash((sorted(metadata["sha256"].items()), *vars(taxonomy).values()))
-    return ImageData(name, train, test, taxonomy, fingerprint, tuple(metadata["skipped"]))
+    identity = fingerprint(metadata, *vars(taxonomy).values())
+    return ImageData(name, train, test, taxonomy, identity, tuple(metadata["skipped"]))

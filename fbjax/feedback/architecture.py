@@ -28,6 +28,9 @@ class Architecture(Settings):
     first_kernel: int = setting(3, "Kernel size of the stem's first layer.", at_least=1, at_most=9)
     widths: tuple[int, ...] = setting((32, 32, 64, 64), "Channels of each layer.", at_least=1)
     strides: tuple[int, ...] = setting((2, 1, 2, 1), "Stride of each layer.", choices=(1, 2))
+    depth: int = setting(
+        0, "Read widths and strides as stages, and share this many layers among them.", at_least=0
+    )
     stack: int = setting(2, "Layers in each recurrent module: the paper's Stack-i.", at_least=1)
     iterations: int = setting(4, "Iterations to train with.", at_least=1)
     cell: str = setting("lstm", "The recurrent cell.", choices=("lstm", "gru", "rnn", "ligru"))
@@ -41,6 +44,10 @@ class Architecture(Settings):
         0.0, "Share of the last iteration's logits added to the next's.", at_least=0, at_most=1
     )
     head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
+    exits: tuple[int, ...] = setting(
+        (), "Depths at which a ResNet or VGG also predicts, by its final head.", at_least=1
+    )
+    aux_heads: bool = setting(False, "Give each of those exits a head of its own.")
     precision: str = setting("float32", "The type to compute in.", choices=("float32", "bfloat16"))
     remat: bool = setting(False, "Recompute each iteration in the backward pass, to save memory.")
 
@@ -53,11 +60,21 @@ class Architecture(Settings):
                 f"{prefix}widths and {prefix}strides need one entry for each layer, "
                 f"but have {len(widths)} and {len(strides)}.",
             )
-        if self.network != "feedback":
-            return
         require(
-            len(self.widths) % self.stack == 0,
-            f"stack={self.stack} does not divide the {len(self.widths)} layers into modules.",
+            not 0 < self.depth < len(self.widths),
+            f"depth={self.depth} is less than the {len(self.widths)} stages in widths.",
+        )
+        require(self.exits or not self.aux_heads, "aux_heads needs exits to put them at.")
+        if self.network != "feedback":
+            depths = [*self.exits, len(self.layers)]
+            require(depths == sorted(set(depths)), f"exits must rise, to below {depths[-1]}.")
+            whole_pairs = self.network == "vgg" or all(depth % 2 == 0 for depth in self.exits)
+            require(whole_pairs, "A ResNet's exits must be even, to fall between its shortcuts.")
+            return
+        require(not self.exits, "exits are for a ResNet or VGG. Feedback predicts every iteration.")
+        require(
+            len(self.layers) % self.stack == 0,
+            f"stack={self.stack} does not divide the {len(self.layers)} layers into modules.",
         )
         for first, *rest in self.modules if self.gates == "light" else ():
             require(
@@ -68,17 +85,30 @@ class Architecture(Settings):
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The layers after the stem. Their count is the physical depth."""
-        return tuple(map(Layer, self.widths, self.strides))
+        stages = len(self.widths)
+        each, extra = divmod(self.depth or stages, stages)  # The last stages take the extra ones.
+        return tuple(
+            Layer(width, 1 if index else self.strides[stage])
+            for stage, width in enumerate(self.widths)
+            for index in range(each + (stage >= stages - extra))
+        )
 
     @property
     def modules(self) -> list[tuple[Layer, ...]]:
         """The layers, grouped into recurrent modules."""
-        return [self.layers[i : i + self.stack] for i in range(0, len(self.widths), self.stack)]
+        return [self.layers[i : i + self.stack] for i in range(0, len(self.layers), self.stack)]
+
+    @property
+    def virtual_depths(self) -> list[int]:
+        """The layers that have run by each prediction."""
+        if self.network != "feedback":
+            return [*self.exits, len(self.layers)]
+        return [len(self.layers) * t for t in range(1, self.iterations + 1)]
 
     @property
     def answers(self) -> int:
         """How many predictions the network makes for an image."""
-        return self.iterations if self.network == "feedback" else 1
+        return len(self.virtual_depths)
 
     def conv_options(self, runs: int) -> dict[str, Any]:
         """Arguments for a `ConvNorm` that runs at this many iterations."""

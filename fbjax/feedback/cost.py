@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 
 from fbjax.feedback.architecture import Architecture
-from fbjax.feedback.baselines import Network
 from fbjax.feedback.network import State
 from fbjax.layers.conv_norm import ConvNorm
 
@@ -20,16 +19,16 @@ def count_parameters(variables: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
-def variable_shapes(network: Network, image_size: int) -> Any:
+def variable_shapes(network: Any, image_size: int) -> Any:
     """The shapes of the network's variables, found without computing them."""
     return jax.eval_shape(network.init, jax.random.key(0), _one_image(image_size))
 
 
-def _one_image(size: int) -> jax.ShapeDtypeStruct:
+def _one_image(size: int) -> Any:
     return jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
 
 
-def count_macs(network: Network, image_size: int, iterations: int | None = None) -> list[int]:
+def count_macs(network: Any, image_size: int, iterations: int | None = None) -> list[int]:
     """Multiply-adds for one image up to the end of each iteration.
 
     Every convolution that runs is counted as a direct one, and so is the dense layer.
@@ -42,14 +41,16 @@ def count_macs(network: Network, image_size: int, iterations: int | None = None)
             costs[-1] += result.size * args[0].shape[-1] * getattr(layer, "size", 1) ** 2
         return result
 
-    variables, state = variable_shapes(network, image_size), State((_one_image(image_size),))  # type: ignore[arg-type]
-    for iteration in range(2):  # Every iteration after the first costs the same.
+    variables, shape = variable_shapes(network, image_size), network.architecture
+    state: Any = State((_one_image(image_size),))
+    count = iterations or shape.answers
+    # In a feedback network, every iteration after the first costs the same.
+    for iteration in range(min(count, 2) if shape.network == "feedback" else count):
         costs.append(0)
         step = functools.partial(network.apply, iteration=iteration, train=False, method="step")
         with nn.intercept_methods(tally):
             state, _ = jax.eval_shape(step, variables, state)
-    later = (iterations or network.architecture.answers) - 1
-    return list(itertools.accumulate(costs[:1] + costs[1:] * later))
+    return list(itertools.accumulate(costs + costs[-1:] * (count - len(costs))))
 
 
 def graph_depths(architecture: Architecture) -> list[int]:
@@ -58,5 +59,7 @@ def graph_depths(architecture: Architecture) -> list[int]:
     Here n is the physical depth, and i the layers in a module. Modules at different depths can
     run at once, each an iteration behind the one below.
     """
+    if architecture.network != "feedback":
+        return architecture.virtual_depths
     depth = len(architecture.layers)
     return [depth + architecture.stack * t for t in range(architecture.answers)]

@@ -42,6 +42,32 @@ def view(images: jax.Array, iteration: Iteration) -> jax.Array:
     return jnp.where(iteration % 2 == 1, images[:, :, ::-1], images)
 
 
+def iterate(network: Any, images: jax.Array, train: bool, iterations: int | None) -> Any:
+    """Scans a bound module's `step` from `State((images,))`, and stacks what it predicts."""
+    chex.assert_rank(images, 4)
+    iterations = network.architecture.iterations if iterations is None else iterations
+    require(iterations >= 1, f"iterations must be at least 1, not {iterations}.")
+
+    def step(module: Any, state: State, iteration: Iteration) -> Any:
+        return module.step(state, iteration, train)
+
+    if network.architecture.remat and train and not network.is_initializing():
+        step = nn.remat(step)
+    # The first iteration does other work than the rest, so it stays outside the scan.
+    state, first = step(network, State((images,)), 0)
+    if network.is_initializing():
+        step(network, state, 1)  # Creates the hidden paths, which a scan cannot.
+        return jax.tree.map(lambda x: jnp.stack([x] * iterations), first)
+    _, later = nn.scan(
+        step,
+        variable_broadcast="params" if train else True,
+        variable_carry="batch_stats" if train else False,
+        check_constancy_invariants=False,
+        unroll=max(iterations - 1, 1) if iterations <= _UNROLL_UP_TO else 1,
+    )(network, state, jnp.arange(1, iterations))
+    return jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), first, later)
+
+
 class FeedbackNetwork(nn.Module):
     """Figure 2 of the paper. Its input is normalised float images [N, H, W, 3]."""
 
@@ -87,25 +113,4 @@ class FeedbackNetwork(nn.Module):
         self, images: jax.Array, train: bool = False, iterations: int | None = None
     ) -> Prediction:
         """Returns every iteration's prediction, stacked: by default, as many as were trained."""
-        chex.assert_rank(images, 4)
-        iterations = self.architecture.iterations if iterations is None else iterations
-        require(iterations >= 1, f"iterations must be at least 1, not {iterations}.")
-
-        def step(network: "FeedbackNetwork", state: State, iteration: Iteration) -> Any:
-            return network.step(state, iteration, train)
-
-        if self.architecture.remat and train and not self.is_initializing():
-            step = nn.remat(step)
-        # The first iteration does other work than the rest, so it stays outside the scan.
-        state, first = step(self, State((images,)), 0)
-        if self.is_initializing():
-            step(self, state, 1)  # Creates the hidden paths, which a scan cannot.
-            return jax.tree.map(lambda x: jnp.stack([x] * iterations), first)
-        _, later = nn.scan(
-            step,
-            variable_broadcast="params" if train else True,
-            variable_carry="batch_stats" if train else False,
-            check_constancy_invariants=False,
-            unroll=max(iterations - 1, 1) if iterations <= _UNROLL_UP_TO else 1,
-        )(self, state, jnp.arange(1, iterations))
-        return jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), first, later)
+        return iterate(self, images, train, iterations)

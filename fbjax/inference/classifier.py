@@ -64,15 +64,17 @@ class Classifier:
         if iterations is None:
             return self.architecture.answers
         require(iterations >= 1, f"iterations must be at least 1, not {iterations}.")
-        one_pass = self.architecture.network != "feedback"
-        require(iterations == 1 or not one_pass, "A feedforward network has one iteration.")
+        require(
+            self.architecture.network == "feedback" or iterations <= self.architecture.answers,
+            f"This feedforward network ends after {self.architecture.answers} predictions.",
+        )
         return iterations
 
     def probabilities(self, images: Images, iterations: int | None = None) -> np.ndarray:
         """Returns [T, N, classes]. T is the trained count unless `iterations` says otherwise."""
         count = self._count(iterations)
         chunks = [np.zeros((count, 0, len(self.class_names)), np.float32)]
-        for state in self._stepper.batches(each_image(images, self.pixels.size)):
+        for state in self._stepper.batches(each_image(images, self.pixels)):
             chunks.append(np.stack(list(self._iterate([state], count))))
         return np.concatenate(chunks, axis=1)
 
@@ -90,7 +92,7 @@ class Classifier:
         macs = self.macs
         if count > len(macs):
             macs = cost.count_macs(self._network, self.pixels.size, count)
-        states = list(self._stepper.batches(each_image(images, self.pixels.size)))
+        states = list(self._stepper.batches(each_image(images, self.pixels)))
         return (
             Step.of(t + 1, macs[t], probabilities, self.taxonomy)
             for t, probabilities in enumerate(self._iterate(states, count))
@@ -134,7 +136,7 @@ class Classifier:
             require(count, f"max_macs={max_macs:g} is below one iteration's {self.macs[0]:,}.")
 
         stop_at, answer_at = self._thresholds(max_drop, min_accuracy, confidence, count)
-        pixels = each_image(images, self.pixels.size)
+        pixels = each_image(images, self.pixels)
         if deadline is None:
             stopped = self._stepper.exit_early(pixels, stop_at, count)
             return Answers.gather(stopped, self.taxonomy, answer_at)

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from fbjax.errors import FbjaxError, StorageError
+from fbjax.errors import FbjaxError, StorageError, require
 from fbjax.feedback.baselines import build_network
 from fbjax.feedback.network import State
 from fbjax.inference.classifier import Classifier
@@ -32,6 +32,7 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     and `state_0`, `state_1`, and so on. Both give `probabilities`, then the next state's arrays
     in that order. A network of one iteration has no next.onnx.
     """
+    require(not model.architecture.exits, "A feedforward network with exits cannot be exported.")
     folder = Path(folder).expanduser()
     if folder.is_file() or (
         (folder / "model.json").exists() and not (folder / "first.onnx").exists()
@@ -79,7 +80,12 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
             output.name = output_name
         with writing(folder):
             (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
-    facts = {"image_size": size, "macs": model.macs, **vars(model.taxonomy)}
+    facts = {
+        "image_size": size,
+        "stretch": model.pixels.stretch,
+        "macs": model.macs,
+        **vars(model.taxonomy),
+    }
     write_json(folder / "model.json", facts)
 
 

@@ -10,25 +10,26 @@ import numpy as np
 from PIL import Image
 
 from fbjax.data.image_files import find_images, fit_square, read_image
+from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError
 
 Images = np.ndarray | jax.Array | str | os.PathLike | Iterable[Any]
 
 
-def _prepare(item: Any, size: int) -> np.ndarray:
+def _checked(item: Any) -> Path | np.ndarray:
     if isinstance(item, str | os.PathLike):
-        return read_image(Path(item), size)
+        return Path(item)
     image = np.asarray(item)
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise DataError(
             f"An image must be a path or uint8 [H, W, 3] from 0 to 255, not {image.dtype} "
             f"{list(image.shape)}."
         )
-    return image if image.shape[:2] == (size, size) else fit_square(Image.fromarray(image), size)
+    return image
 
 
-def each_image(images: Images, size: int) -> Iterator[np.ndarray]:
-    """Yields uint8 [size, size, 3] from an array, a file, a folder, or a list of images."""
+def each_item(images: Images) -> Iterator[Path | np.ndarray]:
+    """Yields paths and uint8 [H, W, 3] from an array, a file, a folder, or a list of images."""
     if isinstance(images, str | os.PathLike):
         images = find_images(Path(images)) if Path(images).is_dir() else [images]
     elif isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "UO":
@@ -40,4 +41,17 @@ def each_image(images: Images, size: int) -> Iterator[np.ndarray]:
         images = np.asarray(images)
     elif not isinstance(images, Iterable):
         raise DataError(f"Images must be an array or paths, not {type(images).__name__}.")
-    return (_prepare(item, size) for item in images)
+    return map(_checked, images)
+
+
+def each_image(images: Images, pixels: PixelFormat) -> Iterator[np.ndarray]:
+    """Yields the images as a classifier takes them: uint8 [size, size, 3]."""
+
+    def fitted(item: Path | np.ndarray) -> np.ndarray:
+        if isinstance(item, Path):
+            return read_image(item, pixels.size, pixels.stretch)
+        if item.shape[:2] == (pixels.size, pixels.size):
+            return item
+        return fit_square(Image.fromarray(item), pixels.size, pixels.stretch)
+
+    return map(fitted, each_item(images))

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 from fbjax import storage
 from fbjax.errors import SettingsError, StorageError
 from fbjax.inference.classifier import Classifier
+from fbjax.inference.pose_estimator import PoseEstimator
 from fbjax.inference.sorter import Sorter
 
-T = TypeVar("T", Classifier, Sorter)
+T = TypeVar("T", Classifier, PoseEstimator, Sorter)
 _SHIPPED = Path(__file__).parent / "shipped"
-_KINDS: dict[Any, Any] = {model.KIND: model for model in (Classifier, Sorter)}
+_KINDS: dict[Any, Any] = {model.KIND: model for model in (Classifier, PoseEstimator, Sorter)}
 
 
 def _locate(model: str | Path) -> Path:
@@ -34,7 +35,8 @@ def load(model: str | Path) -> Any:
     """Opens a shipped model by name, a run's folder, or a folder that `save` wrote.
 
     Returns:
-      A `Classifier` or a `Sorter`. For a folder that has a shipped model's name, write './name'.
+      A `Classifier`, a `PoseEstimator` or a `Sorter`. For a folder that has a shipped model's
+      name, write './name'.
     """
     folder = _locate(model)
     bundle = storage.read_bundle(folder)

@@ -72,10 +72,12 @@ def to_picture(caption: str, figure: Figure) -> Picture:
 
 
 def draw_lines(axes: Axes, lines: Sequence[Line], x: str, y: str, log: str = "") -> None:
-    """Draws labelled lines. `log` names the logarithmic axes: '', 'x', 'y' or 'xy'."""
+    """Draws lines, alike if of one label. `log` names the logarithmic axes: '', 'x', 'y' or 'xy'."""
     styles = itertools.cycle(itertools.product(_DASHES, COLOURS))
+    style_of = dict(zip(dict.fromkeys(line.label for line in lines), styles, strict=False))
     named = {}
-    for line, (dashes, colour) in zip(lines, styles, strict=False):
+    for line in lines:
+        dashes, colour = style_of[line.label]
         marker = "o" if len(line.x) <= 12 else None
         style = {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 4}
         (drawn,) = axes.plot(line.x, line.y, **(style | (line.style or {})))

@@ -8,12 +8,13 @@ from typing import Any
 import jinja2
 
 from fbjax.errors import require
-from fbjax.report import classification, sorting
+from fbjax.report import classification, pose, sorting
 from fbjax.report.charts import Picture, Table
+from fbjax.report.curves import first_of_each_name
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage import write_text
 
-_TASKS = {"classification": classification, "sorting": sorting}
+_TASKS = {"classification": classification, "pose": pose, "sorting": sorting}
 
 
 def _text(value: Any) -> str:
@@ -54,8 +55,12 @@ def summary_table(run: SavedRun) -> Table:
     return _TASKS[run.results["task"]].summary(run)
 
 
-def write_page(out: Path, title: str, parts: Sequence[Picture | Table]) -> None:
-    """Writes the parts in order. Pictures are embedded, and all text is escaped."""
+def write_page(out: Path, title: str, runs: Sequence[SavedRun]) -> None:
+    """Draws the runs of each task together. Pictures are embedded, and all text is escaped."""
+    parts: list[Picture | Table] = []
+    for task, module in _TASKS.items():
+        if same_task := [run for run in runs if run.results["task"] == task]:
+            parts += [*module.parts(same_task), *_about(first_of_each_name(same_task))]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fbjax.report", "."), autoescape=True
     )
@@ -66,12 +71,9 @@ def write_page(out: Path, title: str, parts: Sequence[Picture | Table]) -> None:
 def write_report(out: str | Path, folders: Sequence[str | Path]) -> None:
     """Writes a page that shows these finished runs side by side."""
     require(folders, "Name at least one run's folder.")
+    require(Path(out).suffix.lower() in (".html", ".htm"), f"{out} must end in .html.")
     runs = [SavedRun.read(Path(folder).expanduser()) for folder in folders]
     if len({run.name for run in runs}) < len(runs):
         runs = [run._replace(name=str(folder)) for run, folder in zip(runs, folders, strict=True)]
-    parts: list[Picture | Table] = []
-    for task, module in _TASKS.items():
-        if same_task := [run for run in runs if run.results["task"] == task]:
-            parts += [*module.parts(same_task), *_about(same_task)]
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
-    write_page(Path(out).expanduser(), title, parts)
+    write_page(Path(out).expanduser(), title, runs)

@@ -1,10 +1,11 @@
 """What a finished run left in its folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fbjax.errors import StorageError
-from fbjax.storage import read_json
+from fbjax.storage import read_bundle, read_json
 
 
 def _flat(settings: dict[str, Any]) -> dict[str, Any]:
@@ -15,12 +16,13 @@ def _flat(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 class SavedRun(NamedTuple):
-    """A run's name, its settings by flag name, its results, and one row for each review."""
+    """A run's name, its settings by flag name, its results, a row for each review, and arrays."""
 
     name: str
     settings: dict[str, Any]
     results: dict[str, Any]
     history: list[dict[str, Any]]
+    samples: Mapping[str, Any]
 
     @classmethod
     def read(cls, folder: Path) -> "SavedRun":
@@ -32,6 +34,7 @@ class SavedRun(NamedTuple):
             _flat(read_json(folder / "settings.json")["settings"]),
             read_json(folder / "results.json"),
             read_json(folder / "history.json")["rows"],
+            read_bundle(folder / "samples").arrays,
         )
 
     def curve(self, y: str, x: str = "step") -> tuple[list, list]:

@@ -49,13 +49,7 @@ def _trace(run: SavedRun) -> Picture:
 
 def curves(runs: Sequence[SavedRun], y: str, x: str) -> list[Line]:
     """A line for each run. Runs of one name, such as seeds, share a colour and a legend entry."""
-    names = list(dict.fromkeys(run.name for run in runs))
-    lines = []
-    for run in runs:
-        style = {"color": COLOURS[names.index(run.name) % len(COLOURS)], "linestyle": "-"}
-        xs, ys = run.curve(y, x)
-        lines.append(Line(run.name, xs, ys, style | {"marker": None, "linewidth": 1.1}))
-    return lines
+    return [Line(run.name, *run.curve(y, x), {"marker": None, "linewidth": 1.1}) for run in runs]
 
 
 def module_losses(run: SavedRun) -> list[Line]:

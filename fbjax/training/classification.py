@@ -1,57 +1,48 @@
 """Training an image classifier."""
 
 import dataclasses
-import math
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
+import scipy.special
 
-from fbjax import runtime
+from fbjax import storage
 from fbjax.data.augment import Augmentation, augment
-from fbjax.data.batches import batch_positions, prefetched
-from fbjax.data.image_set import ImageData, ImageSet, hold_out
+from fbjax.data.batches import easy_first_positions
+from fbjax.data.image_set import ImageData, hold_out
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
 from fbjax.feedback import cost
-from fbjax.feedback.architecture import Architecture
-from fbjax.feedback.baselines import build_network
+from fbjax.feedback.baselines import AUX_HEAD, build_network
+from fbjax.feedback.ends import Prediction
 from fbjax.feedback.losses import Objective, feedback_loss
 from fbjax.feedback.metrics import classification_metrics
 from fbjax.inference.calibration import Outcomes
 from fbjax.inference.classifier import Classifier
 from fbjax.inference.loading import load_as
 from fbjax.settings import setting
-from fbjax.training import loop, sharding
+from fbjax.training import loop, probes
 from fbjax.training.checkpoints import Progress
-from fbjax.training.optimizers import Optimization, build_optimizer
-from fbjax.training.run_settings import RunSettings
+from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
+
+# The settings of an architecture that may differ from those of the model it starts from.
+FREE_TO_CHANGE = ("precision", "remat", "exits", "aux_heads")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierSettings(RunSettings):
+class ClassifierSettings(SupervisedSettings):
     """How to train a classifier. The defaults are the Feedback Networks authors' recipe."""
 
-    architecture: Architecture = Architecture()
     objective: Objective = Objective()
-    optimization: Optimization = Optimization()
     augmentation: Augmentation = Augmentation()
-    epochs: float = setting(164.0, "The run's length, unless `steps` gives it.", at_least=1e-6)
-    batch_size: int = setting(64, "Images in a step, over all devices.", at_least=2)
-    first_only_share: float = setting(
-        0.0, "Share of the steps, at the start, that run one iteration.", at_least=0, at_most=0.95
-    )
-    validation_share: float = setting(
-        0.05, "Share of the training images held out for the curves.", at_least=1e-6, at_most=0.45
-    )
     calibration_share: float = setting(
         0.05, "Share held out for calibration alone.", at_least=0, at_most=0.45
     )
     init_from: str = setting("", "A shipped model's name or a run's folder, to fine-tune.")
+    aux_only: bool = setting(False, "Freeze that model, and train its auxiliary heads alone.")
+    order_by: str = setting("", "A model whose confidence orders the images from easy to hard.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,145 +51,132 @@ class ClassifierSettings(RunSettings):
             curriculum <= answers,
             f"curriculum={curriculum} ends after the network's {answers} iterations.",
         )
+        require(
+            not self.aux_only or (self.init_from and self.architecture.aux_heads),
+            "aux_only needs init_from and aux_heads.",
+        )
 
 
-class TrainState(NamedTuple):
-    """The network's variables, and the optimiser's."""
-
-    params: Any
-    batch_stats: Any
-    optimizer: optax.OptState
-
-    @property
-    def variables(self) -> dict[str, Any]:
-        """What `apply` takes."""
-        return {"params": self.params, "batch_stats": self.batch_stats}
-
-
-class Classification:
-    """A `loop.Task`. Its stage is the number of iterations to train."""
+class Classification(Supervised):
+    """A `loop.Task`."""
 
     name = "classification"
+    settings: ClassifierSettings
 
     def __init__(self, settings: ClassifierSettings, data: ImageData):
-        require(
-            settings.batch_size % jax.device_count() == 0,
-            f"batch_size={settings.batch_size} does not divide among {jax.device_count()} devices.",
-        )
         require(
             data.taxonomy.group_names or not settings.objective.curriculum,
             "The curriculum needs groups of classes, and this data has none. Set curriculum to 0.",
         )
-        self.settings, self.data, self.fingerprint = settings, data, data.fingerprint
+        self.data, self.fingerprint = data, data.fingerprint
         shares = (settings.validation_share, settings.calibration_share)
-        self.train, self.validation, self.calibration = hold_out(data.train, *shares)
+        train, self.validation, self.calibration = hold_out(data.train, *shares)
         if not len(self.validation):
             raise DataError(f"{data.name} has too few images to hold any out for validation.")
-        by_epochs = math.ceil(settings.epochs * len(self.train) / settings.batch_size)
-        self.steps: int = settings.steps or by_epochs
-        self.network = build_network(settings.architecture, len(data.taxonomy.class_names))
-        self.optimizer = build_optimizer(settings.optimization, self.steps)
-        self.pixels = PixelFormat.measure(self.train)
+        pixels = PixelFormat.measure(train)
         self.parent = load_as(Classifier, settings.init_from) if settings.init_from else None
         if self.parent:
-            self.pixels = dataclasses.replace(self.parent.pixels, size=self.pixels.size)
-            self._check_parent(self.parent)
-        self._logits = runtime.tuned_jit(
-            lambda variables, images: self.network.apply(variables, self.pixels.normalize(images))[
-                0
-            ],
-            out_shardings=sharding.replicated(),
+            pixels = dataclasses.replace(self.parent.pixels, size=pixels.size)
+        network = build_network(settings.architecture, len(data.taxonomy.class_names))
+        super().__init__(
+            settings, network, train, dataclasses.replace(pixels, stretch=data.stretched)
         )
+        if self.parent:
+            self._check_parent(self.parent)
+        self._by_ease = self._order_by_ease() if settings.order_by else None
 
     def _check_parent(self, parent: Classifier) -> None:
         mine, theirs = vars(self.settings.architecture), vars(parent.architecture)
-        differing = [k for k in mine if mine[k] != theirs[k] and k not in ("precision", "remat")]
+        differing = [k for k in mine if mine[k] != theirs[k] and k not in FREE_TO_CHANGE]
         require(
             not differing,
             f"To fine-tune {self.settings.init_from}, keep its architecture: "
             + ", ".join(f"{name}={theirs[name]}" for name in differing),
         )
+        same_classes = parent.class_names == self.data.taxonomy.class_names
+        require(same_classes or not self.settings.aux_only, "aux_only needs the model's classes.")
 
-    def initial_state(self, key: jax.Array) -> TrainState:
-        image = jnp.zeros((1, self.pixels.size, self.pixels.size, 3))
-        variables = jax.jit(self.network.init)(key, image)
-        if self.parent:
-            dense = variables["params"]["head"]["dense"]
-            variables = jax.tree.map(np.array, self.parent.variables)
-            if self.parent.class_names != self.data.taxonomy.class_names:
-                variables["params"]["head"]["dense"] = dense
-        return TrainState(**variables, optimizer=jax.jit(self.optimizer.init)(variables["params"]))
+    def _order_by_ease(self) -> np.ndarray:
+        judge, train = load_as(Classifier, self.settings.order_by), self.train
+        same_classes = judge.class_names == self.data.taxonomy.class_names
+        require(same_classes, f"{self.settings.order_by} was trained on other classes.")
+        every = np.arange(len(train))
+        images = (
+            image
+            for part in np.array_split(every, len(train) // 256 + 1)
+            for image in train.read(part)
+        )
+        return np.argsort(-judge.probabilities(images)[-1, every, train.labels], kind="stable")
 
-    def batches(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        def read(step: int) -> tuple[np.ndarray, np.ndarray]:
-            size, seed = self.settings.batch_size, self.settings.seed
-            positions = sharding.own_share(batch_positions(step, len(self.train), size, seed))
-            return self.train.read(positions), self.train.labels[positions]
+    def positions(self, step: int) -> np.ndarray:
+        if self._by_ease is None:
+            return super().positions(step)
+        size, seed = self.settings.batch_size, self.settings.seed
+        return easy_first_positions(step, self.steps, self._by_ease, size, seed)
 
-        return prefetched(read, start, self.steps)
-
-    def stage(self, progress: Progress) -> int | None:
-        if progress.step >= self.steps:
-            return None
-        early = progress.step < int(self.settings.first_only_share * self.steps)
-        return 1 if early else self.settings.architecture.answers
+    def initial_variables(self, key: jax.Array) -> Any:
+        fresh = super().initial_variables(key)
+        if not self.parent:
+            return fresh
+        inherited = storage.name_leaves(self.parent.variables)
+        if self.parent.class_names != self.data.taxonomy.class_names:
+            inherited = {name: x for name, x in inherited.items() if ".dense." not in name}
+        arrays = storage.name_leaves(fresh) | inherited
+        return storage.fill_tree(fresh, arrays, Path(self.settings.init_from))
 
     def update(
         self, stage: int, state: TrainState, batch: Any, key: jax.Array
     ) -> tuple[TrainState, dict[str, jax.Array]]:
-        images, labels = batch
-        images = augment(key, self.pixels.normalize(images), self.settings.augmentation)
+        (images, labels), settings = batch, self.settings
+        images = augment(key, self.pixels.normalize(images), settings.augmentation)
 
-        def loss_of(params: Any) -> tuple[jax.Array, Any]:
-            variables = {**state.variables, "params": params}
-            (logits, _), new = self.network.apply(
-                variables, images, train=True, iterations=stage, mutable="batch_stats"
-            )
-            loss = feedback_loss(logits, labels, self.data.taxonomy, self.settings.objective)
-            return loss, (new["batch_stats"], (logits[-1].argmax(-1) == labels).mean())
+        def judge(prediction: Prediction) -> dict[str, jax.Array]:
+            return {
+                "loss": feedback_loss(
+                    prediction.logits, labels, self.data.taxonomy, settings.objective
+                ),
+                "train_top1": (prediction.logits[-1].argmax(-1) == labels).mean(),
+            }
 
-        (loss, (statistics, top1)), grads = jax.value_and_grad(loss_of, has_aux=True)(state.params)
-        updates, optimizer = self.optimizer.update(grads, state.optimizer, state.params)
-        state = TrainState(optax.apply_updates(state.params, updates), statistics, optimizer)
-        return state, {"loss": loss, "train_top1": top1}
-
-    def _predict(self, state: TrainState, images: ImageSet) -> np.ndarray:
-        """Logits [T, N, classes] for every image: the last batch is padded, not dropped."""
-        size, chunks = self.settings.batch_size, []
-        for start in range(0, len(images), size):
-            positions = np.minimum(np.arange(start, start + size), len(images) - 1)
-            batch = sharding.place(images.read(sharding.own_share(positions)), sharding.by_batch())
-            chunks.append(np.asarray(self._logits(state.variables, batch)))
-        return np.concatenate(chunks, axis=1)[:, : len(images)]
-
-    def _score(self, state: TrainState, images: ImageSet) -> dict[str, list[float]]:
-        logits = self._predict(state, images)
-        return classification_metrics(logits, images.labels, self.data.taxonomy)
+        new, metrics = self.descend(state, images, stage, judge, train=not settings.aux_only)
+        if settings.aux_only:
+            heads = {name: x for name, x in new.params.items() if name.startswith(AUX_HEAD)}
+            new = new._replace(params=state.params | heads)
+        return new, metrics
 
     def review(self, state: TrainState, progress: Progress) -> dict[str, Any]:
-        return {f"val_{k}": v for k, v in self._score(state, self.validation).items()}
+        logits = self.predict(state, self.validation).logits
+        scores = classification_metrics(logits, self.validation.labels, self.data.taxonomy)
+        return {f"val_{name}": score for name, score in scores.items()}
 
-    def finish(self, state: TrainState, progress: Progress) -> tuple[Classifier, dict[str, Any]]:
-        taxonomy, outcomes = self.data.taxonomy, None
+    def finish(self, state: TrainState, progress: Progress) -> tuple[Classifier, dict, dict]:
+        shape, taxonomy, test = self.settings.architecture, self.data.taxonomy, self.data.test
+        outcomes = None
         if len(self.calibration):
-            probabilities = np.asarray(jax.nn.softmax(self._predict(state, self.calibration)))
+            probabilities = scipy.special.softmax(self.predict(state, self.calibration).logits, -1)
             outcomes = Outcomes.of(probabilities, self.calibration.labels, taxonomy)
         variables = jax.device_get(state.variables)
-        model = Classifier(self.settings.architecture, taxonomy, self.pixels, variables, outcomes)
+        model = Classifier(shape, taxonomy, self.pixels, variables, outcomes)
         splits = {"train": self.train, "validation": self.validation}
-        splits |= {"calibration": self.calibration, "test": self.data.test}
-        return model, {
-            **self._score(state, self.data.test),
+        splits |= {"calibration": self.calibration, "test": test}
+        logits, features = self.predict(state, test)
+        results = {
+            **classification_metrics(logits, test.labels, taxonomy),
             **self.review(state, progress),
             "macs": model.macs,
             "parameters": cost.count_parameters(variables),
-            "graph_depth": cost.graph_depths(self.settings.architecture),
+            "virtual_depth": shape.virtual_depths,
+            "graph_depth": cost.graph_depths(shape),
             "data": self.data.name,
             "groups": len(taxonomy.group_names),
             "class_names": taxonomy.class_names,
             "images": {name: len(images) for name, images in splits.items()},
             "skipped": self.data.skipped,
         }
+        samples = probes.neighbours(features, test, taxonomy) | probes.timed_tsne(
+            features, test.labels
+        )
+        return model, results, samples
 
 
 def train_classifier(

@@ -57,8 +57,8 @@ class Task(Protocol):
     def review(self, state: Any, progress: Progress) -> dict[str, Any]:
         """Returns figures for the history, and may change `progress.notes`."""
 
-    def finish(self, state: Any, progress: Progress) -> tuple[Any, dict[str, Any]]:
-        """Returns the model, which has a `save` method, and the final results."""
+    def finish(self, state: Any, progress: Progress) -> tuple[Any, dict, dict]:
+        """Returns the model, which has a `save` method, the results, and arrays for the report."""
 
 
 def training_step(task: Task) -> Any:
@@ -93,9 +93,10 @@ def train(task: Task, workdir: str | Path) -> dict[str, Any]:
             _log.info("Training on %s.", runtime.describe_devices())
             run = _Run(task, folder)
             run.to_the_end()
-            model, results = task.finish(run.state, run.progress)
+            model, results, samples = task.finish(run.state, run.progress)
             if sharding.is_primary():
                 model.save(folder / "model")
+                storage.write_bundle(folder / "samples", storage.Bundle({}, samples))
                 storage.write_json(folder / "history.json", {"rows": run.progress.history})
                 storage.write_json(results_path, {"task": task.name, **results, **run.summary()})
         if sharding.is_primary():

@@ -159,7 +159,7 @@ class Sorting:
         elif progress.step - progress.notes["least_at"] >= _STALLED_STEPS:
             progress.notes["outcome"] = "stalled"
 
-    def finish(self, state: State, progress: Progress) -> tuple[Sorter, dict[str, Any]]:
+    def finish(self, state: State, progress: Progress) -> tuple[Sorter, dict, dict]:
         lessons, longest = self.lessons, self.lessons.length
         sorter = Sorter(lessons.design, lessons.goal, longest, jax.device_get(_params(state)))
         longer = {longest + 1, longest + 2, longest * 3 // 2, longest * 2}
@@ -175,7 +175,7 @@ class Sorting:
         }
         if lessons.design == "local":
             results["mistakes"] = sorter.count_mistakes()
-        return sorter, results
+        return sorter, results, {}
 
 
 def train_sorter(settings: SorterSettings, workdir: str | Path) -> dict[str, Any]:

@@ -1,0 +1,37 @@
+"""Trains a feedback network or a baseline on Stanford Cars, scores it and writes a report.
+
+python -m experiments.cars --source=DIR --workdir=runs/cars [--preset=NAME]
+"""
+
+from experiments.command import run, show_skipped
+from experiments.training_command import TrainingCommand
+from fbjax.data.cars import load_cars
+from fbjax.errors import require
+from fbjax.training.classification import ClassifierSettings, train_classifier
+
+
+def build_command() -> TrainingCommand:
+    """The command's flags."""
+    command = TrainingCommand(__doc__, ("cars_",), "cars_quick", defining_flag="widths")
+    command.data_flags("A copy with the devkit, with cars_annos.mat, or in class folders.")
+    command.flag("crop", bool, True, "Cut each image to its annotated box. --nocrop does not.")
+    command.flag("image_size", int, 64, "The side to which images are stretched.")
+    command.flags_for(ClassifierSettings)
+    return command
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the command."""
+    command = build_command()
+    command.parse(arguments)
+    values, settings = command.values, command.settings(ClassifierSettings)
+    require(values.source, "Give --source, a copy of Stanford Cars. It has no official download.")
+    command.join_hosts()
+    data = load_cars(values.source, values.image_size, values.crop, values.data_dir)
+    show_skipped(data.skipped)
+    train_classifier(settings, data, command.workdir)
+    command.show_results()
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,42 @@
+"""The figures that classification and pose share. Runs of one name are seeds of one setting."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fbjax.report.charts import Line, Picture, Table, line_chart
+from fbjax.report.saved_run import SavedRun
+
+
+def first_of_each_name(runs: Sequence[SavedRun]) -> list[SavedRun]:
+    """One seed of each setting."""
+    return [next(r for r in runs if r.name == name) for name in dict.fromkeys(r.name for r in runs)]
+
+
+def against_cost(runs: Sequence[SavedRun], key: str, label: str) -> Picture:
+    """A test figure against multiply-adds."""
+    lines = [
+        Line(run.name, np.divide(run.results["macs"], 1e6), np.multiply(run.results[key], 100))
+        for run in runs
+    ]
+    cost = "Multiply-adds so far (millions)"
+    return line_chart(f"Test {label} against cost", lines, cost, f"{label} (%)")
+
+
+def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture | Table]:
+    """The validation figure, the loss, and the inputs that could not be used."""
+    lines = []
+    for run in runs:
+        steps, scores = run.curve(key)
+        by_iteration = 100 * np.transpose(scores)
+        if len(runs) > 1:
+            lines.append(Line(run.name, steps, by_iteration[-1]))
+        else:
+            lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
+    yield line_chart(f"Validation {label} during training", lines, "Step", f"{label} (%)")
+    losses = [Line(run.name, *run.curve("loss")) for run in runs]
+    yield line_chart("Training loss, summed over the iterations trained", losses, "Step", "Loss")
+    for run in runs:
+        if skipped := run.results["skipped"]:
+            caption = f"{run.name}: {len(skipped)} inputs were skipped"
+            yield Table(caption, ["Cause"], [[message] for message in skipped[:100]])

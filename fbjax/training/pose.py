@@ -1,0 +1,128 @@
+"""Training an Hourglass to find joints."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fbjax.data.image_set import ImageSet
+from fbjax.data.people import PoseData, to_image, to_window
+from fbjax.data.pixels import PixelFormat
+from fbjax.data.pose_augment import PoseAugmentation, augment_poses
+from fbjax.errors import DataError, require
+from fbjax.feedback import cost, heat_maps
+from fbjax.feedback.hourglass import Hourglass
+from fbjax.feedback.joints import pckh
+from fbjax.inference.pose_estimator import PoseEstimator
+from fbjax.settings import setting
+from fbjax.training import loop
+from fbjax.training.checkpoints import Progress
+from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
+
+_SHOWN = 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PoseSettings(SupervisedSettings):
+    """How to train a pose estimator."""
+
+    augmentation: PoseAugmentation = PoseAugmentation()
+    sigma: float = setting(1.0, "The deviation of a joint's Gaussian, in cells.", at_least=0.1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("views", "logit_carry", "head_width", "exits"):
+            require(not getattr(self.architecture, name), f"An Hourglass has no {name}.")
+
+
+class Pose(Supervised):
+    """A `loop.Task`."""
+
+    name = "pose"
+    settings: PoseSettings
+
+    def __init__(self, settings: PoseSettings, data: PoseData):
+        cells = data.image_size / math.prod(settings.architecture.stem_strides)
+        require(cells >= 4 and cells % 1 == 0, "stem_strides must divide image_size, to 4 or more.")
+        self.data, self.fingerprint = data, data.fingerprint
+        held = data.people.select(data.train.labels).held_out(settings.validation_share)
+        if held.all():
+            raise DataError(f"{data.name} has too few images to hold any out for validation.")
+        train, self.validation = (data.train.select(np.flatnonzero(x)) for x in (~held, held))
+        pixels = dataclasses.replace(PixelFormat.measure(train), size=data.image_size)
+        super().__init__(settings, Hourglass(settings.architecture), train, pixels)
+
+    def targets(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        people = self.data.people.select(self.train.labels[positions])
+        return to_window(people.joints, people.windows).astype(np.float32), people.annotated
+
+    def update(
+        self, stage: int, state: TrainState, batch: Any, key: jax.Array
+    ) -> tuple[TrainState, dict[str, jax.Array]]:
+        (crops, joints), settings, pixels = batch, self.settings, self.pixels
+        images, positions, annotated = augment_poses(
+            key, pixels.normalize(crops), joints[0], joints[1], pixels.size, settings.augmentation
+        )
+
+        def judge(logits: jax.Array) -> dict[str, jax.Array]:
+            return {"loss": heat_maps.heat_map_loss(logits, positions, annotated, settings.sigma)}
+
+        return self.descend(state, images, stage, judge)
+
+    def _windows(self, crops: Any) -> Any:
+        start, size = (crops.shape[1] - self.pixels.size) // 2, self.pixels.size
+        return crops[:, start : start + size, start : start + size]
+
+    def evaluate(self, variables: Any, images: jax.Array) -> jax.Array:
+        return heat_maps.decode(super().evaluate(variables, self._windows(images)))
+
+    def _score(self, positions: np.ndarray, crops: ImageSet) -> dict[str, float]:
+        people = self.data.people.select(crops.labels)
+        found = to_image(positions, people.windows)
+        return pckh(found, people.joints, people.annotated, people.head_boxes)
+
+    def review(self, state: TrainState, progress: Progress) -> dict[str, Any]:
+        positions = self.predict(state, self.validation)
+        return {"val_pckh": [self._score(each, self.validation)["mean"] for each in positions]}
+
+    def finish(self, state: TrainState, progress: Progress) -> tuple[PoseEstimator, dict, dict]:
+        variables, test = jax.device_get(state.variables), self.data.test
+        model = PoseEstimator(self.settings.architecture, self.pixels, variables)
+        positions = self.predict(state, test)
+        scores = [self._score(each, test) for each in positions]
+        trained, annotated = self.targets(np.arange(len(self.train)))
+        mean_pose = (trained * annotated[..., None]).sum(0) / annotated.sum(0).clip(1)[:, None]
+        results = {
+            "pckh": [score["mean"] for score in scores],
+            "pckh_by_part": {
+                part: [score[part] for score in scores]
+                for part in scores[0]
+                if not math.isnan(scores[0][part])
+            },
+            "mean_pose_pckh": self._score(mean_pose, test)["mean"],
+            **self.review(state, progress),
+            "macs": model.macs,
+            "parameters": cost.count_parameters(variables),
+            "data": self.data.name,
+            "images": {
+                "train": len(self.train),
+                "validation": len(self.validation),
+                "test": len(test),
+            },
+            "skipped": self.data.skipped,
+        }
+        shown = np.random.RandomState(0).permutation(len(test))[:_SHOWN]
+        people = self.data.people.select(test.labels[shown])
+        truth = np.where(
+            people.annotated[..., None], to_window(people.joints, people.windows), np.nan
+        )
+        skeletons = np.concatenate([positions[:, shown], truth[None]])
+        return model, results, {"windows": self._windows(test.read(shown)), "skeletons": skeletons}
+
+
+def train_pose(settings: PoseSettings, data: PoseData, workdir: str | Path) -> dict[str, Any]:
+    """Trains or resumes, scores the test split once, fills `workdir` and returns the results."""
+    return loop.train(Pose(settings, data), workdir)
