@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 
 def encode(positions: jax.Array, size: int, sigma: float) -> jax.Array:
-    """The logits [..., size, size, J] of Gaussians at positions [..., J, 2]. `sigma` is in cells."""
+    """The logits [..., size, size, J] of Gaussians at positions [..., J, 2], `sigma` cells wide."""
     cells = (positions + 0.5) * size - 0.5
     along = -0.5 * ((jnp.arange(size)[:, None, None] - cells[..., None, :, :]) / sigma) ** 2
     return along[..., :, None, :, 1] + along[..., None, :, :, 0]

@@ -72,7 +72,7 @@ def to_picture(caption: str, figure: Figure) -> Picture:
 
 
 def draw_lines(axes: Axes, lines: Sequence[Line], x: str, y: str, log: str = "") -> None:
-    """Draws lines, alike if of one label. `log` names the logarithmic axes: '', 'x', 'y' or 'xy'."""
+    """Draws lines, alike if of one label. `log` names the log axes: '', 'x', 'y' or 'xy'."""
     styles = itertools.cycle(itertools.product(_DASHES, COLOURS))
     style_of = dict(zip(dict.fromkeys(line.label for line in lines), styles, strict=False))
     named = {}

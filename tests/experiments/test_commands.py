@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fbjax
-from experiments import cifar, images, predict, report, sorting
+from experiments import cars, cifar, images, pose, predict, report, sorting
 from experiments.command import CONFIGS
 from tests import tiny
 from tests.presets import preset
@@ -31,7 +31,7 @@ def test_a_flagfile_saved_on_windows_is_read(tmp_path):
     assert settings_of(f"--flagfile={tmp_path / 'mine.cfg'}").seed == 7
 
 
-@pytest.mark.parametrize("module", [cifar, images, sorting])
+@pytest.mark.parametrize("module", [cars, cifar, images, pose, sorting])
 def test_help_is_short_and_every_preset_parses(module, capsys):
     parsed = module.build_command()
     with pytest.raises(SystemExit):
@@ -39,7 +39,8 @@ def test_help_is_short_and_every_preset_parses(module, capsys):
     assert 10 < len(capsys.readouterr().out.splitlines()) < 40
     for name in parsed.preset_names():
         parsed.parse([f"--preset={name}", "--workdir=unused"])
-        parsed.settings(fbjax.SorterSettings if module is sorting else fbjax.ClassifierSettings)
+        kinds = {sorting: fbjax.SorterSettings, pose: fbjax.PoseSettings}
+        parsed.settings(kinds.get(module, fbjax.ClassifierSettings))
 
 
 @pytest.mark.parametrize(

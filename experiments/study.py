@@ -1,0 +1,76 @@
+"""Runs the comparison behind a table or figure of the papers. The same command again resumes it.
+
+python -m experiments.study [--scale=small] [--source=PATH] STUDY...
+"""
+
+import importlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from experiments.command import Command, run
+from experiments.suites import Suite, read_suites
+from fbjax.errors import require
+from fbjax.report.page import write_page
+from fbjax.report.saved_run import SavedRun
+from fbjax.storage import write_json
+
+_log = logging.getLogger("fbjax.study")
+
+
+def _train(suite: Suite, name: str, seed: int, values: Any) -> SavedRun:
+    """Trains a run, after those that it needs. Studies that name the same run share it."""
+    root = Path(values.workdir).expanduser() / f"{suite.name}_{values.scale}"
+    folder, flags = root / name / f"seed{seed}", suite.flags(name, values.scale)
+    needed = {other: root / other / "seed0" for other in suite.needs(name, values.scale)}
+    for other in needed:
+        _train(suite, other, 0, values)
+    _log.info("\n%s, seed %d", name, seed)
+    data = [
+        f"--{flag}={values[flag].value}" for flag in ("source", "data_dir") if values[flag].value
+    ]
+    arguments = [
+        *(flag.format(**needed) for flag in flags),
+        f"--seed={seed}",
+        f"--workdir={folder}",
+    ]
+    importlib.import_module(f"experiments.{suite.command}").main(arguments + data)
+    jax.clear_caches()
+    saved = SavedRun.read(folder)._replace(name=name)
+    if values.record:
+        kept = {k: v for k, v in saved.results.items() if k not in ("class_names", "trace")}
+        path = Path(values.record) / root.name / f"{name}.seed{seed}.json"
+        write_json(path, {"flags": " ".join(flags), **kept})
+    return saved
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the command."""
+    suites = {study: suite for suite in read_suites() for study in suite.studies}
+    listing = "".join(f"  {name:<22}{suite.studies[name][0]}\n" for name, suite in suites.items())
+    command = Command(f"{__doc__}\n{listing}")
+    command.flag("scale", str, "small", "'paper' for the paper's models, or 'small' for two cores.")
+    command.flag("workdir", str, "runs/studies", "The folder for the runs and each study's page.")
+    command.flag("source", str, "", "The data, as the training command takes it.")
+    command.flag("data_dir", str, "", "The TFDS cache.")
+    command.flag("record", str, "", "A folder that gets a copy of each run's results.")
+    studies, values = command.parse(arguments), command.values
+    require(studies, "Name a study. --help lists them.")
+    for study in studies:
+        require(study in suites, f"There is no study {study!r}. --help lists them.")
+        require(values.scale in suites[study].scales, f"{study} has no scale {values.scale!r}.")
+    for study in studies:
+        suite, (title, *names) = suites[study], suites[study].studies[study]
+        seeds = sorted(
+            (seed, i) for i, name in enumerate(names) for seed in range(suite.seeds.get(name, 1))
+        )
+        runs = [_train(suite, names[index], seed, values) for seed, index in seeds]
+        page = Path(values.workdir).expanduser() / f"{study}_{values.scale}.html"
+        write_page(page, title, runs)
+        print(f"Study: {page}")
+
+
+if __name__ == "__main__":
+    run(main)

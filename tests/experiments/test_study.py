@@ -1,0 +1,56 @@
+import importlib
+import json
+import re
+
+import pytest
+
+import fbjax
+from experiments import study
+from experiments.suites import Suite, read_suites
+from fbjax.feedback.cost import graph_depths
+from tests import tiny
+
+SUITES = {suite.name: suite for suite in read_suites()}
+SETTINGS = {"pose": fbjax.PoseSettings, "sorting": fbjax.SorterSettings}
+
+
+def settings_of(suite, run, scale):
+    command = importlib.import_module(f"experiments.{suite.command}").build_command()
+    command.parse([*suite.flags(run, scale), "--workdir=unused"])
+    return command.settings(SETTINGS.get(suite.command, fbjax.ClassifierSettings))
+
+
+@pytest.mark.parametrize("suite", SUITES.values(), ids=SUITES)
+def test_every_run_is_valid_differs_from_the_rest_and_is_in_a_study(suite):
+    assert {run for _, *runs in suite.studies.values() for run in runs} == set(suite.runs)
+    for scale in suite.scales:
+        assert len({settings_of(suite, run, scale) for run in suite.runs}) == len(suite.runs)
+
+
+@pytest.mark.parametrize("suite", [SUITES["cifar"], SUITES["cars"]], ids=["cifar", "cars"])
+def test_each_network_has_the_depth_in_its_name(suite):
+    for run in suite.runs:
+        if named := re.match(r"(fb|resnet|vgg|original)(\d+)", run):
+            depth = settings_of(suite, run, "paper").architecture.virtual_depths[-1]
+            assert depth + 2 * (named[1] == "original") == int(named[2]), run
+
+
+def test_the_ensemble_answers_when_the_feedback_network_does():
+    _, *runs = SUITES["cifar"].studies["ensemble"]
+    times = [graph_depths(settings_of(SUITES["cifar"], run, "paper").architecture) for run in runs]
+    assert times == [[12, 15, 18, 21], [12], [15], [18], [21]]
+
+
+def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypatch):
+    runs = {
+        "base": " ".join(tiny.flags(steps=2, iterations=1)),
+        "tuned": "@base --init_from={base}",
+    }
+    suite = Suite("toy", "images", {"small": {}}, runs, {"tuning": ["Tuning", "tuned"]})
+    monkeypatch.setattr(study, "read_suites", lambda: [suite])
+    source = tiny.write_folders(tmp_path / "images")
+    study.main(
+        ["tuning", f"--source={source}", f"--workdir={tmp_path}", f"--record={tmp_path / 'kept'}"]
+    )
+    assert json.loads((tmp_path / "kept/toy_small/base.seed0.json").read_text())["steps"] == 2
+    assert "tuned" in (tmp_path / "tuning_small.html").read_text("utf-8")

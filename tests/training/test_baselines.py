@@ -1,0 +1,50 @@
+import chex
+import numpy as np
+
+import fbjax
+from fbjax.data.batches import easy_first_positions
+from fbjax.training import probes
+from fbjax.training.classification import Classification
+from tests import tiny
+
+RESNET = {"network": "resnet", "widths": (4, 8), "strides": (2, 1), "depth": 4, "exits": (2,)}
+
+
+def test_auxiliary_heads_learn_while_the_frozen_network_stays_the_same(tmp_path):
+    def train(name, **changes):
+        results = fbjax.train_classifier(
+            tiny.settings(**RESNET, **changes), tiny.data(), tmp_path / name
+        )
+        return results, fbjax.load(tmp_path / name)
+
+    before, frozen = train("plain", last_only=True)
+    after, model = train("heads", aux_heads=True, aux_only=True, init_from=str(tmp_path / "plain"))
+    params = {name: x for name, x in model.variables["params"].items() if name != "aux2"}
+    chex.assert_trees_all_equal(model.variables | {"params": params}, frozen.variables)
+    assert after["top1"][1] == before["top1"][1] and after["top1"][0] > before["top1"][0]
+    assert after["virtual_depth"] == [2, 4] and after["macs"][0] < after["macs"][1]
+
+    test = tiny.data().test
+    right = model.probabilities(test.read(np.arange(len(test)))).argmax(-1) == test.labels
+    assert right.mean(-1).tolist() == after["top1"]
+
+
+def test_the_conventional_curriculum_starts_with_the_easy_images(tiny_run):
+    task = Classification(tiny.settings(order_by=str(tiny_run)), tiny.data())
+    every = np.arange(len(task.train))
+    ease = fbjax.load(tiny_run).probabilities(task.train.read(every))[-1, every, task.train.labels]
+    assert ease[task.positions(0)].min() >= np.quantile(ease, 0.745)
+    late = [easy_first_positions(step, 60, every, 24, 0) for step in range(30, 60)]
+    assert sorted(np.concatenate(late)) == every.tolist()
+
+
+def test_neighbours_are_other_images_and_are_marked_by_kinship():
+    test = tiny.data().test
+    by_class, by_group = np.eye(4)[test.labels], np.eye(4)[test.labels // 2]
+    found = probes.neighbours(np.stack([by_class, by_group]), test, tiny.TAXONOMY)
+    labels, images = found["neighbour_labels"], found["neighbour_images"]
+    assert (found["neighbour_kinship"][:, 1] == 2).all()
+    assert (
+        found["neighbour_kinship"][:, 2].tolist() == (1 + (labels[:, 2] == labels[:, 0])).tolist()
+    )
+    assert (images[:, 1:] != images[:, :1]).any((2, 3, 4)).all()
