@@ -31,15 +31,20 @@ def _find(name: str, cache: Path) -> Path:
     )
 
 
+def _records(builder: Any, split: str, image_key: str) -> Any:
+    """Leaves image files as bytes, for the reader that takes every other file."""
+    encoded = isinstance(builder.info.features[image_key], tfds.features.Image)
+    decoders = {image_key: tfds.decode.SkipDecoding()} if encoded else None
+    return builder.as_data_source(split, decoders=decoders)
+
+
 def _rows(builder: Any, split: str, keys: tuple[str, str], size: int) -> Iterator:
-    encoded = isinstance(builder.info.features[keys[0]], tfds.features.Image)
-    decoders = {keys[0]: tfds.decode.SkipDecoding()} if encoded else None
-    for index, row in enumerate(builder.as_data_source(split, decoders=decoders)):
+    for index, row in enumerate(_records(builder, split, keys[0])):
         image, label = row[keys[0]], int(row[keys[1]])
         if label < 0:
             raise DataError(f"The {split} split of {builder.name} has images without labels.")
         try:
-            if encoded:
+            if isinstance(image, bytes):
                 yield read_image(io.BytesIO(image), size), label
             else:
                 yield fit_square(Image.fromarray(image.squeeze()).convert("RGB"), size), label
@@ -76,10 +81,8 @@ def load_prepared(
     def open_source() -> Source:
         rows = {"train": _rows(builder, "train", keys, image_size)}
         for split in ("validation", "test"):
-            if split in splits:
-                only_label = tfds.decode.PartialDecoding({keys[1]})
-                if builder.as_data_source(split, decoders=only_label)[0][keys[1]] >= 0:
-                    rows["test"] = _rows(builder, split, keys, image_size)
+            if split in splits and _records(builder, split, keys[0])[0][keys[1]] >= 0:
+                rows["test"] = _rows(builder, split, keys, image_size)
         return Source(classes, rows)
 
     state = [file_state(path) for path in sorted(folder.iterdir())]

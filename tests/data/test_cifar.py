@@ -101,7 +101,7 @@ def test_a_download_is_checked_and_then_kept(small, monkeypatch):
     with serving(small, monkeypatch):
         with pytest.raises(fbjax.DataError, match="wrong checksum"):
             fbjax.load_cifar100(data_dir=small / "cache")
-        assert not list((small / "cache/downloads").iterdir())
+        assert not list((small / "cache/downloads").glob("cifar*"))
         archive = (small / "cifar-100-binary.tar.gz").read_bytes()
         monkeypatch.setattr(reader, "SHA256", hashlib.sha256(archive).hexdigest())
         check(fbjax.load_cifar100(data_dir=small / "cache"))

@@ -39,7 +39,7 @@ def test_an_ordinary_file_gives_the_picture_in_it(tmp_path, name):
     np.testing.assert_allclose(read_image(path, 32), np.dstack([GREY] * 3), atol=4)
 
 
-@pytest.mark.parametrize("keep", [0, 10, 70])
+@pytest.mark.parametrize("keep", [0, 10, 50])
 def test_a_damaged_file_is_named(tmp_path, keep):
     UPRIGHT.save(path := tmp_path / "cut.png")
     path.write_bytes(path.read_bytes()[:keep])

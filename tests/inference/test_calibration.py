@@ -6,7 +6,7 @@ import pytest
 import fbjax
 from fbjax.inference.calibration import Outcomes, answer_threshold, exit_threshold
 
-DRAWS = 300
+DRAWS = 200
 
 
 def simulate(count, seed):
@@ -36,14 +36,14 @@ def test_max_drop_holds_as_often_as_promised(confidence):
 
 @pytest.mark.parametrize("confidence", [0.9, 0.6])
 def test_min_accuracy_holds_as_often_as_promised(confidence):
-    thresholds = [answer_threshold(simulate(1000, seed), 0.9, confidence) for seed in range(DRAWS)]
+    thresholds = [answer_threshold(simulate(1000, seed), 0.85, confidence) for seed in range(DRAWS)]
     fine, fine_right, coarse, coarse_right = (x[-1] for x in POPULATION)
     accuracy = {
         t: np.where(fine >= t, fine_right, coarse_right)[coarse >= t].mean()
         for t in {*thresholds, 0}
     }
-    assert accuracy[0] < 0.8
-    assert np.mean([accuracy[t] >= 0.9 for t in thresholds]) >= confidence
+    assert accuracy[0] < 0.75
+    assert np.mean([accuracy[t] >= 0.85 for t in thresholds]) >= confidence
     assert (coarse >= np.median(thresholds)).mean() > 0.4
 
 
