@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint check-install docs install
 
 demo: install
 	$(BIN)/python -m experiments.demo
@@ -13,6 +13,12 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+check-install: install
+	PYTHON=$(PYTHON) bash tests/check_install.sh $(FROM)
+
+docs: install
+	$(BIN)/python -m docs.generate
 
 install: .venv/installed
 

@@ -128,7 +128,7 @@ def _classify(model: Classifier, inputs: list[str], values: Any) -> int:
 
 def _find_joints(model: PoseEstimator, inputs: list[str], values: Any) -> int:
     skipped: list[str] = []
-    rows = (
+    rows: Iterator[dict[str, Any]] = (
         {"file": name, "iterations": t, "joints": dict(zip(model.joint_names, joints, strict=True))}
         for name, found in _readable(inputs, model.joints, skipped)
         for t, joints in enumerate(found[:, 0].round(1).tolist(), 1)

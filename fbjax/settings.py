@@ -71,7 +71,7 @@ def flatten(settings: Settings) -> dict[str, Any]:
 
 def from_flat(cls: type[T], values: Mapping[str, Any]) -> T:
     """Undoes `flatten`. It ignores names that are not its own, and defaults those missing."""
-    own = {}
+    own: dict[str, Any] = {}
     for name, hint in typing.get_type_hints(cls).items():
         if dataclasses.is_dataclass(hint):
             own[name] = from_flat(typing.cast(type, hint), values)

@@ -8,6 +8,8 @@ import pytest
 import fbjax
 from tests import tiny
 
+# The networks here are tiny, so compiling them takes far longer than running them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 

@@ -103,7 +103,9 @@ def _open(paths: list[Path]) -> Source:
         parents[splits["train"].fine] = splits["train"].coarse
         if any((parents[fine] != coarse).any() for _, fine, coarse in splits.values()):
             raise ValueError("a class is in two groups")
-        taxonomy = Taxonomy(class_names=classes, group_names=groups, parents=parents.tolist())
+        taxonomy = Taxonomy(
+            class_names=classes, group_names=groups, parents=tuple(parents.tolist())
+        )
     except Exception as error:  # A damaged pickle can raise nearly any type.
         raise DataError(
             f"{part} in {where} is truncated or damaged: {str(error).rstrip('.')}. "

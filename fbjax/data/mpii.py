@@ -124,9 +124,7 @@ def load_mpii(
         raise DataError(f"{len(missing):,} annotated images are missing, such as {missing[0]}.")
 
     size = round(SURROUND * image_size)
-    rows: dict[str, Any] = {
-        k: _crops(source / "images", people, v, size) for k, v in splits.items()
-    }
+    rows = {k: _crops(source / "images", people, v, size) for k, v in splits.items()}
     annotations = hashlib.sha256(b"".join(x.tobytes() for x in (*people, is_test))).hexdigest()
     state = (annotations, list(map(file_state, files)))
     crops, metadata = open_cache(state, size, lambda: Source(None, rows), data_dir)

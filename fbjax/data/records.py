@@ -6,7 +6,7 @@ import hashlib
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +33,7 @@ class Source(NamedTuple):
     """
 
     taxonomy: Taxonomy | None
-    splits: dict[str, Iterable[tuple[np.ndarray, int] | DataError]]
+    splits: Mapping[str, Iterable[tuple[np.ndarray, int] | DataError]]
 
 
 def cache_folder(data_dir: str | Path | None) -> Path:
@@ -80,7 +80,8 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, split: str, rows: Iterable) -> Iterator[tuple[int, dict]]:
         # The labels are kept apart as well, so that splitting need not read the images.
-        labels = self.info.metadata["labels"][split] = []
+        labels: list[int] = []
+        self.info.metadata["labels"][split] = labels
         skipped, digest = self.info.metadata["skipped"], hashlib.sha256()
         for row in tqdm.tqdm(rows, f"Preparing {split}", unit=" images", disable=None, leave=False):
             if isinstance(row, DataError):

@@ -27,7 +27,8 @@ def one_iteration(
     """The next state and the probabilities. The first iteration takes `State((uint8 images,))`."""
     if state.modules is None:
         state, iteration = State((pixels.normalize(state.source[0]),)), 0
-    state, prediction = network.apply(variables, state, iteration, False, method="step")
+    result: Any = network.apply(variables, state, iteration, False, method="step")
+    state, prediction = result
     return state, jax.nn.softmax(prediction.logits)
 
 

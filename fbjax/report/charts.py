@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -46,8 +47,8 @@ class Line(NamedTuple):
     """One series. `style` holds arguments for matplotlib's `plot`."""
 
     label: str
-    x: Sequence[float]
-    y: Sequence[float]
+    x: Sequence[float] | np.ndarray
+    y: Sequence[float] | np.ndarray
     style: dict[str, Any] | None = None
 
 
@@ -79,7 +80,7 @@ def draw_lines(axes: Axes, lines: Sequence[Line], x: str, y: str, log: str = "")
     for line in lines:
         dashes, colour = style_of[line.label]
         marker = "o" if len(line.x) <= 12 else None
-        style = {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 4}
+        style: Any = {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 4}
         (drawn,) = axes.plot(line.x, line.y, **(style | (line.style or {})))
         named[line.label] = drawn
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):

@@ -50,7 +50,7 @@ def timed_tsne(run: SavedRun) -> Picture:
                 shade = to_rgba(colour, 0.7 * t / (len(paths) - 1))
                 segments = list(paths[t - 1 : t + 1].swapaxes(0, 1))
                 axes.add_collection(LineCollection(segments, color=shade, linewidth=0.9))
-            axes.scatter(*paths[-1].T, s=12, color=colour)
+            axes.scatter(paths[-1, :, 0], paths[-1, :, 1], s=12, color=colour)
             keys.append(Patch(color=colour, label=run.results["class_names"][label]))
         axes.set(xticks=[], yticks=[], xlabel="t-SNE axis 1", ylabel="t-SNE axis 2")
         figure.legend(handles=keys, loc="outside lower center", ncols=2)

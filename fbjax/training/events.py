@@ -19,7 +19,7 @@ def write_events(folder: Path, rows: list[dict[str, Any]], *, append: bool) -> N
     path = folder / "events.out.tfevents.0.fbjax"
     events = [] if append else [event_pb2.Event(file_version="brain.Event:2")]
     for row in rows:
-        scalars = {}
+        scalars: dict[str, float] = {}
         for name, value in row.items():
             if isinstance(value, list):
                 scalars |= {f"{name}/{t}": item for t, item in enumerate(value, 1)}

@@ -93,7 +93,7 @@ def trace(goal: str, tape: Tape, steps: int, previous: jax.Array | int = START) 
 
     def step(state: tuple[Tape, jax.Array], _: None) -> tuple[tuple, tuple]:
         tape, previous = state
-        action, _ = algorithm.controller.policy(previous, Glimpse.of(tape))
+        action = algorithm.controller.policy(previous, Glimpse.of(tape))[0]
         return (algorithm.apply(action, tape)[0], action), (tape, action)
 
     (end, _), (tapes, actions) = jax.lax.scan(step, (tape, jnp.int32(previous)), length=steps)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 DIGITS = 10
 
@@ -21,7 +22,9 @@ class Tape(NamedTuple):
     b: jax.Array
 
     @classmethod
-    def of(cls, values: jax.Array, a: jax.Array | int = 0, b: jax.Array | int = 1) -> "Tape":
+    def of(
+        cls, values: jax.Array | np.ndarray, a: jax.Array | int = 0, b: jax.Array | int = 1
+    ) -> "Tape":
         """Encodes values [L], with -1 for null. The pointers start on the first two."""
         cells = len(values)
         return cls(
