@@ -4,6 +4,7 @@ python -m experiments.study [--scale=small] [--source=PATH] STUDY...
 """
 
 import importlib
+import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,17 @@ from experiments.suites import Suite, read_suites
 from fbjax.errors import require
 from fbjax.report.page import write_page
 from fbjax.report.saved_run import SavedRun
-from fbjax.storage import write_json
+from fbjax.storage import write_text
 
 _log = logging.getLogger("fbjax.study")
+
+
+def _record(path: Path, run: SavedRun) -> None:
+    """Enough to draw the run's tables and curves, and small enough to commit."""
+    results = {key: value for key, value in run.results.items() if key != "class_names"}
+    content = json.dumps({"settings": run.settings, "results": results, "history": run.history})
+    rounded = json.loads(content, parse_float=lambda text: float(f"{float(text):.5g}"))
+    write_text(path, json.dumps(rounded) + "\n")
 
 
 def _train(suite: Suite, name: str, seed: int, values: Any) -> SavedRun:
@@ -40,9 +49,7 @@ def _train(suite: Suite, name: str, seed: int, values: Any) -> SavedRun:
     jax.clear_caches()
     saved = SavedRun.read(folder)._replace(name=name)
     if values.record:
-        kept = {k: v for k, v in saved.results.items() if k not in ("class_names", "trace")}
-        path = Path(values.record) / root.name / f"{name}.seed{seed}.json"
-        write_json(path, {"flags": " ".join(flags), **kept})
+        _record(Path(values.record) / root.name / f"{name}.seed{seed}.json", saved)
     return saved
 
 
