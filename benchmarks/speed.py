@@ -9,6 +9,7 @@ import json
 import os
 import statistics
 import sys
+from dataclasses import replace
 from typing import Any
 
 import fbjax
@@ -58,6 +59,8 @@ def _compare(task: str, shape: fbjax.Architecture, rounds: int, variants: list[s
         "pytorch": kept[best],
         "pytorch_saving": torch(best, saving=True),
     }
+    alike = len({worker.accelerated for worker in workers.values()}) == 1
+    require(alike, "Only one of JAX and PyTorch sees the GPU. Install the CUDA build of both.")
     for _ in range(rounds + 1):  # The first round warms up.
         for worker in workers.values():
             worker.time_round()
@@ -77,15 +80,22 @@ def _compare(task: str, shape: fbjax.Architecture, rounds: int, variants: list[s
 def measure(rounds: int, variants: list[str]) -> dict[str, Any]:
     """Every figure. A ratio is above 1 where fbjax is faster than the usual PyTorch version."""
     shape = preset_settings(fbjax.ClassifierSettings, _PRESET).architecture
-    macs = count_macs(fbjax.FeedbackNetwork(shape, 100), 32)[-1]
+    needed = count_macs(fbjax.FeedbackNetwork(shape, 100), 32)[-1]
+    # With views, a later iteration runs every convolution, as the usual PyTorch version does.
+    first, second = count_macs(fbjax.FeedbackNetwork(replace(shape, views=True), 100), 32, 2)
+    macs = {
+        "fbjax": needed,
+        "pytorch": shape.iterations * (second - first),
+        "pytorch_saving": needed,
+    }
     rate = _MATRIX**3 / _median(Worker("workloads", "matrix_product", _MATRIX), rounds)
     results: dict[str, Any] = {}
     for task, batch in _BATCHES.items():
         rows = results[task] = _compare(task, shape, rounds, variants)
         results[f"{task}_ratio"] = rows["pytorch"]["seconds"] / rows["fbjax"]["seconds"]
-        needed = macs * batch * (3 if task == "train" else 1)  # Two gradients for each product.
-        for name in ("fbjax", "pytorch", "pytorch_saving"):
-            rows[name]["matmul_share"] = needed / rows[name]["seconds"] / rate
+        passes = batch * (3 if task == "train" else 1)  # Each product has two gradients.
+        for name, count in macs.items():
+            rows[name]["matmul_share"] = count * passes / rows[name]["seconds"] / rate
     return results | {
         "sorter_step_seconds": {
             module: _median(Worker("workloads", "sorter_training", module), rounds)
@@ -142,4 +152,5 @@ def main(arguments: list[str]) -> None:
 
 if __name__ == "__main__":
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The workers need the GPU's memory.
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # PyTorch would use no other.
     run(main)

@@ -59,11 +59,17 @@ class Network(nn.Module):
         self.lstm: Callable = _lstm
 
     def compile_parts(self) -> None:
-        """Compiles each repeated part once. The unrolled whole would take far longer."""
+        """Compiles each repeated part once, since the unrolled whole takes far longer.
+
+        For inference the weights are frozen, which folds batch norm into them.
+        """
+        from torch._inductor import config as inductor  # Its memory is not for the eager rows.
+
         torch._dynamo.config.recompile_limit = 64
-        for path in (*self.inputs, *self.hiddens):
-            for stack in path.stacks:  # type: ignore[union-attr]
-                stack.compile(dynamic=False)
+        inductor.freezing = not self.training
+        for part in self.modules():
+            if isinstance(part, GateStack if self.training else Path):
+                part.compile(dynamic=False)
         self.lstm = torch.compile(_lstm, dynamic=False)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -102,7 +108,7 @@ def workload(task: str, batch: int, variant: str, **shape: Any) -> Callable[[], 
         optimizer.step()
         return loss.item()
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def predict() -> Tensor:
         return network(images).softmax(-1).cpu()
 

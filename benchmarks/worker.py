@@ -22,6 +22,7 @@ class Worker:
       seconds: The time of one call in each round so far.
       first_seconds: The time of the first call, which compiles.
       peak_bytes: The most memory held: an accelerator's, or else the whole process's.
+      accelerated: Whether it runs on an accelerator.
     """
 
     def __init__(self, module: str, function: str, *args: Any, **options: Any):
@@ -33,9 +34,9 @@ class Worker:
             env=os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # Workers share a GPU.
         )
         self.seconds: list[float] = []
-        self.first_seconds, self.peak_bytes = self._reply()
+        self.first_seconds, self.peak_bytes, self.accelerated = self._reply()
 
-    def _reply(self) -> tuple[float, int]:
+    def _reply(self) -> tuple[float, int, bool]:
         assert self._process.stdout
         for line in self._process.stdout:
             if line.startswith("measured "):
@@ -45,7 +46,7 @@ class Worker:
     def time_round(self) -> float:
         """Calls the workload for about a second, and at least once."""
         print(file=self._process.stdin, flush=True)
-        seconds, self.peak_bytes = self._reply()
+        seconds, self.peak_bytes, _ = self._reply()
         self.seconds.append(seconds)
         return seconds
 
@@ -73,8 +74,10 @@ def _serve(module_name: str, function: str, args: list, options: dict) -> None:
             workload()
             calls += 1
         seconds = (time.perf_counter() - started) / calls
-        peak = module.device_peak_bytes() or _peak_resident_bytes()
-        print("measured", json.dumps([seconds, peak]), flush=True)
+        peak = module.device_peak_bytes()
+        print(
+            "measured", json.dumps([seconds, peak or _peak_resident_bytes(), peak > 0]), flush=True
+        )
 
     measure(0)
     for _ in sys.stdin:

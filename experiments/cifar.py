@@ -8,6 +8,7 @@ from experiments.training_command import TrainingCommand
 from fbjax.data.cifar import load_cifar100
 from fbjax.training.classification import Classification, ClassifierSettings, train_classifier
 from fbjax.training.run_folder import check_folder
+from fbjax.training.sharding import on_primary
 
 
 def build_command() -> TrainingCommand:
@@ -23,8 +24,8 @@ def main(arguments: list[str]) -> None:
     command = build_command()
     command.parse(arguments)
     settings = command.settings(ClassifierSettings)
-    check_folder(command.workdir, Classification.name, settings)  # Before the slow part.
     command.join_hosts()
+    on_primary(check_folder, command.workdir, Classification.name, settings)  # Before a download.
     data = load_cifar100(command.values.source, command.values.data_dir)
     train_classifier(settings, data, command.workdir)
     command.show_results()

@@ -112,6 +112,11 @@ def _digest(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) ->
     return digest.hexdigest()
 
 
+def checksum(tree: Any) -> str:
+    """Identifies a tree of arrays."""
+    return _digest(name_leaves(jax.device_get(tree)), {})[:16]
+
+
 def write_bundle(folder: Path, bundle: Bundle) -> None:
     """Writes a folder: the arrays through Orbax, the description as JSON, each part below."""
     folder = folder.absolute()

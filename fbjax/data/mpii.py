@@ -14,6 +14,7 @@ from fbjax.data.mat_file import as_list, read_mat
 from fbjax.data.people import SURROUND, People, PoseData, cut_window
 from fbjax.data.records import Source, file_state, fingerprint, open_cache
 from fbjax.errors import DataError, require
+from fbjax.feedback.joints import head_sizes
 
 _HEIGHT = 200  # MPII's scale is a person's height over this many pixels.
 _HEADS = 4.8  # MPII derives that height as this many diagonals of the head box.
@@ -119,6 +120,8 @@ def load_mpii(
     splits = {"train": np.flatnonzero(usable & ~is_test), "test": np.flatnonzero(usable & is_test)}
     if not all(map(len, splits.values())):
         raise DataError(f"{source} needs people with annotated joints, to train on and to test.")
+    if len(headless := people.images[usable & ~(head_sizes(people.head_boxes) > 0)]):
+        raise DataError(f"A person in {headless[0]} has an empty head box, so cannot be scored.")
     files = [source / "images" / name for name in np.unique(people.images[usable])]
     if missing := [path for path in files if not path.is_file()]:
         raise DataError(f"{len(missing):,} annotated images are missing, such as {missing[0]}.")

@@ -66,8 +66,9 @@ def to_image(positions: np.ndarray, windows: np.ndarray) -> np.ndarray:
 
 def cut_window(image: Image.Image, window: np.ndarray, size: int) -> np.ndarray:
     """A window as uint8 [size, size, 3], black where it passes the image's edge."""
-    x, y, side = window
-    corner = np.array([x, y]) + 0.5 - side / 2
+    factor = max(int(window[2]) // 4096, 1)  # A vast window would not fit in memory as it is.
+    image, side = image.reduce(factor), window[2] / factor
+    corner = (window[:2] + 0.5) / factor - side / 2
     left, top = np.floor(corner).astype(int) - 1
     reach = int(side) + 4
     start = corner - (left, top)

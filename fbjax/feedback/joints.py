@@ -23,6 +23,11 @@ PARTS = {
 _SCORED = [*range(6), *range(8, 16)]  # All but the pelvis and the thorax.
 
 
+def head_sizes(boxes: np.ndarray) -> np.ndarray:
+    """MPII's measure of a head: 0.6 of the diagonal of its box [..., 4]."""
+    return 0.6 * np.linalg.norm(boxes[..., 2:] - boxes[..., :2], axis=-1)
+
+
 def pckh(
     predicted: ArrayLike, truth: ArrayLike, annotated: ArrayLike, head_boxes: ArrayLike
 ) -> dict[str, float]:
@@ -43,12 +48,12 @@ def pckh(
     count, shapes = len(np.atleast_1d(true)), [list(x.shape) for x in arrays]
     if shapes != [[count, 16, 2], [count, 16, 2], [count, 16], [count, 4]]:
         raise DataError(f"PCKh takes [N, 16, 2], [N, 16, 2], [N, 16] and [N, 4], not {shapes}.")
-    known, diagonals = known > 0, np.linalg.norm(boxes[:, 2:] - boxes[:, :2], axis=-1)
+    known, heads = known > 0, head_sizes(boxes)
     if not known[:, _SCORED].any():
         raise DataError("No joint is annotated, so there is nothing to score.")
-    if not (diagonals[known.any(-1)] > 0).all() or not np.isfinite(true[known]).all():
+    if not (heads[known.any(-1)] > 0).all() or not np.isfinite(true[known]).all():
         raise DataError("A person with annotated joints has an empty head box or no position.")
-    right = (np.linalg.norm(guess - true, axis=-1) < 0.5 * 0.6 * diagonals[:, None]) & known
+    right = (np.linalg.norm(guess - true, axis=-1) < 0.5 * heads[:, None]) & known
     hits, counts = right.sum(0), known.sum(0)
 
     def mean(joints: list[int]) -> float:

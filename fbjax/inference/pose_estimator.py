@@ -55,8 +55,6 @@ class PoseEstimator:
         image = open_image(item) if isinstance(item, Path) else Image.fromarray(item)
         if window is None:
             window = np.array([(image.width - 1) / 2, (image.height - 1) / 2, max(image.size)])
-        elif window[2] > 10 * max(image.size):
-            raise DataError(f"A window of side {window[2]:g} is far larger than its image.")
         return cut_window(image, window, self.pixels.size), window
 
     def joints(self, images: Images, windows: ArrayLike | None = None) -> np.ndarray:

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's colours, which stay distinct with any common kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("-", "--", ":", "-.")
+_STROKES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 
 
 class Picture(NamedTuple):
@@ -74,12 +74,12 @@ def to_picture(caption: str, figure: Figure) -> Picture:
 
 def draw_lines(axes: Axes, lines: Sequence[Line], x: str, y: str, log: str = "") -> None:
     """Draws lines, alike if of one label. `log` names the log axes: '', 'x', 'y' or 'xy'."""
-    styles = itertools.cycle(itertools.product(_DASHES, COLOURS))
+    styles = itertools.cycle(itertools.product(_STROKES, COLOURS))
     style_of = dict(zip(dict.fromkeys(line.label for line in lines), styles, strict=False))
     named = {}
     for line in lines:
-        dashes, colour = style_of[line.label]
-        marker = "o" if len(line.x) <= 12 else None
+        (dashes, mark), colour = style_of[line.label]
+        marker = mark if len(line.x) <= 12 else None
         style: Any = {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 4}
         (drawn,) = axes.plot(line.x, line.y, **(style | (line.style or {})))
         named[line.label] = drawn
@@ -95,13 +95,14 @@ def draw_lines(axes: Axes, lines: Sequence[Line], x: str, y: str, log: str = "")
     axes.spines[["top", "right"]].set_visible(False)
     named.pop("", None)
     if len(named) > 1:
-        axes.legend(named.values(), named.keys())
+        columns = 2 if max(map(len, named)) < 25 else 1
+        axes.figure.legend(named.values(), named.keys(), loc="outside lower center", ncols=columns)
 
 
 def line_chart(caption: str, lines: Sequence[Line], x: str, y: str, log: str = "") -> Picture:
     """One set of axes, as for `draw_lines`."""
     with figure_style():
-        figure = new_figure()
+        figure = new_figure(height=3.2 + 0.13 * len({line.label for line in lines}))
         draw_lines(figure.subplots(), lines, x, y, log)
         return to_picture(caption, figure)
 

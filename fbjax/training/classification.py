@@ -52,6 +52,12 @@ class ClassifierSettings(SupervisedSettings):
             f"curriculum={curriculum} ends after the network's {answers} iterations.",
         )
         require(
+            not (
+                self.first_only_share and answers > 1 and (curriculum or self.objective.last_only)
+            ),
+            "last_only and the curriculum need every iteration. Set first_only_share to 0.",
+        )
+        require(
             not self.aux_only or (self.init_from and self.architecture.aux_heads),
             "aux_only needs init_from and aux_heads.",
         )
@@ -83,6 +89,7 @@ class Classification(Supervised):
         )
         if self.parent:
             self._check_parent(self.parent)
+            self.fingerprint += "+" + storage.checksum(self.parent.variables)
         self._by_ease = self._order_by_ease() if settings.order_by else None
 
     def _check_parent(self, parent: Classifier) -> None:
@@ -100,6 +107,7 @@ class Classification(Supervised):
         judge, train = load_as(Classifier, self.settings.order_by), self.train
         same_classes = judge.class_names == self.data.taxonomy.class_names
         require(same_classes, f"{self.settings.order_by} was trained on other classes.")
+        self.fingerprint += "+" + storage.checksum(judge.variables)
         every = np.arange(len(train))
         images = (
             image

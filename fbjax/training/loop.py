@@ -25,6 +25,7 @@ from fbjax.training.run_settings import RunSettings
 
 _log = logging.getLogger(__name__)
 _STEPS_AHEAD = 2  # The host may queue this many steps, so the devices never wait for it.
+_STEPS_TO_AGREE = 20  # Hosts must stop together, and asking each other makes the devices wait.
 
 
 class Task(Protocol):
@@ -93,15 +94,9 @@ def train(task: Task, workdir: str | Path) -> dict[str, Any]:
             _log.info("Training on %s.", runtime.describe_devices())
             run = _Run(task, folder)
             run.to_the_end()
-            model, results, samples = task.finish(run.state, run.progress)
-            if sharding.is_primary():
-                model.save(folder / "model")
-                storage.write_bundle(folder / "samples", storage.Bundle({}, samples))
-                storage.write_json(folder / "history.json", {"rows": run.progress.history})
-                storage.write_json(results_path, {"task": task.name, **results, **run.summary()})
-        if sharding.is_primary():
-            write_report(folder / "report.html", [folder])
-        return sharding.value_of_primary(sharding.is_primary() and storage.read_json(results_path))
+            sharding.on_primary(run.write_results, *task.finish(run.state, run.progress))
+        sharding.on_primary(write_report, folder / "report.html", [folder])
+        return sharding.value_of_primary(sharding.on_primary(storage.read_json, results_path))
 
 
 class _Run:
@@ -111,10 +106,10 @@ class _Run:
         self.task, self.folder = task, folder
         self.settings: RunSettings = task.settings
         key = jax.random.fold_in(jax.random.key(self.settings.seed), 0)
-        state, progress = jax.device_get(task.initial_state(key)), Progress()
-        if sharding.is_primary():
-            state, progress = restore_checkpoint(folder / "checkpoints", state)
-            write_events(folder / "events", progress.history, append=False)
+        fresh = jax.device_get(task.initial_state(key))
+        restored = sharding.on_primary(restore_checkpoint, folder / "checkpoints", fresh)
+        state, progress = restored or (fresh, Progress())
+        sharding.on_primary(write_events, folder / "events", progress.history, append=False)
         self.state = sharding.place(sharding.arrays_of_primary(state), sharding.replicated())
         self.progress = Progress(**sharding.value_of_primary(vars(progress)))
         if self.progress.step:
@@ -131,11 +126,9 @@ class _Run:
             while (stage := task.stage(progress)) is not None:
                 self._advance(stage, next(batches))
                 bar.update()
-                reviewing = progress.step % self.settings.log_every == 0
-                if reviewing or task.stage(progress) is None:
+                if progress.step % self.settings.log_every == 0 or task.stage(progress) is None:
                     self._review(bar)
-                # Hosts must stop together, and agreeing to is too slow for every step.
-                may_stop = reviewing or jax.process_count() == 1
+                may_stop = jax.process_count() == 1 or progress.step % _STEPS_TO_AGREE == 0
                 stopping = may_stop and sharding.on_any_host(interrupted.is_set())
                 due = progress.step % self.settings.checkpoint_every == 0
                 if stopping or due or task.stage(progress) is None:
@@ -185,29 +178,32 @@ class _Run:
         row |= self.task.review(self.state, progress)
         progress.history.append(row)
         progress.window = []
-        if sharding.is_primary():
-            write_events(self.folder / "events", [row], append=True)
-            if bar.disable:
-                _log.info("%s", _describe(row, self.task.steps))
-            bar.set_postfix_str(_headline(row))
+        sharding.on_primary(write_events, self.folder / "events", [row], append=True)
+        if bar.disable and sharding.is_primary():
+            _log.info("%s", _describe(row, self.task.steps))
+        bar.set_postfix_str(_headline(row))
 
     def _save(self) -> None:
         self._catch_up()
-        if sharding.is_primary():
-            save_checkpoint(self.folder / "checkpoints", self.state, self.progress)
+        sharding.on_primary(save_checkpoint, self.folder / "checkpoints", self.state, self.progress)
         self._lap()
 
-    def summary(self) -> dict[str, Any]:
-        """The part of the results that every task has."""
+    def write_results(self, model: Any, results: dict, samples: dict) -> None:
+        """Writes results.json last, since that marks the run as finished."""
+        model.save(self.folder / "model")
+        storage.write_bundle(self.folder / "samples", storage.Bundle({}, samples))
+        storage.write_json(self.folder / "history.json", {"rows": self.progress.history})
         packages = ("jax", "jaxlib", "flax", "optax", "numpy")
         versions = {name: importlib.metadata.version(name) for name in packages}
-        return {
+        common = {
+            "task": self.task.name,
             "steps": self.progress.step,
             "train_seconds": self.progress.seconds,
             "compile_seconds": self.progress.compile_seconds,
             "hardware": runtime.describe_devices(),
             "versions": {"fbjax": runtime.VERSION, "python": platform.python_version(), **versions},
         }
+        storage.write_json(self.folder / "results.json", results | common)
 
 
 def _headline(row: dict[str, Any]) -> str:

@@ -4,17 +4,18 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
-from fbjax.errors import StorageError
+from fbjax.errors import SettingsError, StorageError
 from fbjax.settings import flatten, from_dict
 from fbjax.storage import read_json, write_json, writing
+from fbjax.training import sharding
 from fbjax.training.run_settings import RunSettings
-from fbjax.training.sharding import is_primary
 
 _LOCK, _SETTINGS = ".lock", "settings.json"
+# These may change between starts. A model that is read may move, and its fingerprint is checked.
+_FREE = ("checkpoint_every", "init_from", "order_by")
 
 
 def check_folder(folder: Path, task: str, settings: RunSettings, data: str | None = None) -> None:
@@ -31,7 +32,7 @@ def check_folder(folder: Path, task: str, settings: RunSettings, data: str | Non
     if saved["task"] != task:
         raise StorageError(f"{folder} holds a {saved['task']} run, not a {task} one. {remedy}.")
     old, new = flatten(from_dict(type(settings), saved["settings"])), flatten(settings)
-    changed = [name for name in new if name != "checkpoint_every" and old[name] != new[name]]
+    changed = [name for name in new if name not in _FREE and old[name] != new[name]]
     if changed:
         listed = "; ".join(f"{name} is {old[name]}, not {new[name]}" for name in changed[:3])
         raise StorageError(
@@ -39,30 +40,35 @@ def check_folder(folder: Path, task: str, settings: RunSettings, data: str | Non
             "run's settings to resume it."
         )
     if data is not None and saved["data"] != data:
-        raise StorageError(f"{folder} holds a run on other data. {remedy}.")
+        raise StorageError(f"{folder} holds a run on other data, or from another model. {remedy}.")
+
+
+def _require_alike(settings: RunSettings, data: str) -> None:
+    own = ascii([data, *(item for item in flatten(settings).items() if item[0] not in _FREE[1:])])
+    if sharding.on_any_host(own != sharding.value_of_primary(own)):
+        raise SettingsError("The hosts differ in their settings or data. Give each the same.")
 
 
 @contextlib.contextmanager
 def own_folder(folder: Path, task: str, settings: RunSettings, data: str = "") -> Iterator[None]:
     """Claims `folder` for this run. The system frees the lock when its process ends, however."""
-    if not is_primary():
+    _require_alike(settings, data)
+    with contextlib.ExitStack() as held:
+
+        def claim() -> None:
+            check_folder(folder, task, settings, data)
+            with writing(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    held.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
+                except filelock.Timeout:
+                    raise StorageError(
+                        f"Another run is writing to {folder}. Stop it, or choose another --workdir."
+                    ) from None
+            check_folder(folder, task, settings, data)  # Another run may have claimed it meanwhile.
+            if not (folder / _SETTINGS).exists():
+                described = {"task": task, "settings": dataclasses.asdict(settings), "data": data}
+                write_json(folder / _SETTINGS, described)
+
+        sharding.on_primary(claim)
         yield
-        return
-    check_folder(folder, task, settings, data)
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise StorageError(
-                f"Another run is writing to {folder}. Stop it, or choose another --workdir."
-            ) from None
-    try:
-        check_folder(folder, task, settings, data)  # Another run may have claimed it meanwhile.
-        if not (folder / _SETTINGS).exists():
-            described: dict[str, Any] = {"settings": dataclasses.asdict(settings), "data": data}
-            write_json(folder / _SETTINGS, {"task": task, **described})
-        yield
-    finally:
-        lock.release()

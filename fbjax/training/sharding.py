@@ -1,12 +1,15 @@
 """Data parallelism: batches are split over all devices of all hosts, and state is replicated."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from fbjax.errors import FbjaxError, TrainingError
 
 
 def _over_devices(*axes: str) -> NamedSharding:
@@ -48,6 +51,18 @@ def value_of_primary(value: Any) -> Any:
     text = np.frombuffer(json.dumps(value).encode(), np.uint8)
     text = np.resize(text, int(arrays_of_primary(np.int32(len(text)))))
     return json.loads(np.asarray(arrays_of_primary(text), np.uint8).tobytes())
+
+
+def on_primary(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Calls it on the primary host alone. A failure is raised on every host, so that none hangs."""
+    try:
+        result = function(*args, **options) if is_primary() else None
+    except FbjaxError as error:
+        value_of_primary(str(error))
+        raise
+    if message := value_of_primary(""):
+        raise TrainingError(f"On host 0: {message}")
+    return result
 
 
 def on_any_host(condition: bool) -> bool:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax import runtime
+from fbjax import runtime, storage
 from fbjax.errors import require
 from fbjax.inference.loading import load_as
 from fbjax.inference.sorter import Sorter
@@ -48,6 +48,7 @@ class Sorting:
         self.learners = (WHOLE,) if settings.regime == WHOLE else settings.trained
         self.parent = load_as(Sorter, settings.init_from) if settings.init_from else None
         if self.parent:
+            self.fingerprint = storage.checksum(self.parent.modules)
             design, goal = self.parent.design, self.parent.goal
             require(design == self.lessons.design, f"{settings.init_from} has design={design}.")
             require(

@@ -48,6 +48,7 @@ def test_help_is_short_and_every_preset_parses(module, capsys):
     [
         ("--preset=cifar_slow", "no preset 'cifar_slow'"),
         ("--stack=3", "stack=3 does not divide"),
+        ("--curriculum=3", "Set first_only_share to 0"),
         ("--epochs=many", "epochs"),
         ("--epoch=3", "Did you mean: epochs"),
         ("--source=absent", "absent does not exist"),

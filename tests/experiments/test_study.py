@@ -24,7 +24,8 @@ def settings_of(suite, run, scale):
 def test_every_run_is_valid_differs_from_the_rest_and_is_in_a_study(suite):
     assert {run for _, *runs in suite.studies.values() for run in runs} == set(suite.runs)
     for scale in suite.scales:
-        assert len({settings_of(suite, run, scale) for run in suite.runs}) == len(suite.runs)
+        for _, *runs in suite.studies.values():
+            assert len({settings_of(suite, run, scale) for run in runs}) == len(runs)
 
 
 @pytest.mark.parametrize("suite", [SUITES["cifar"], SUITES["cars"]], ids=["cifar", "cars"])

@@ -17,7 +17,8 @@ from tests.processes import finish, start
 LAYOUTS = ("one device", "eight devices", "two hosts")
 
 
-def train(layout, source, workdir):
+def train(layout, source, workdir, status=0):
+    """Returns the log of the last host."""
     flags = tiny.flags(steps=8, checkpoint_every=4, iterations=2)
     arguments = ("-m", "experiments.images", f"--source={source}", *flags)
     if layout != "two hosts":
@@ -29,12 +30,17 @@ def train(layout, source, workdir):
     folders = (workdir, workdir.with_name("second host"))
     hosts = [start(*arguments, *shared, f"--host={i}", f"--workdir={folders[i]}") for i in (0, 1)]
     try:
-        log, _ = (finish(host)[1] for host in hosts)
+        _, log = (finish(host, status)[1] for host in hosts)
     finally:
         for host in hosts:
             host.kill()
     assert not folders[1].exists()
     return log
+
+
+def test_an_error_on_the_first_host_stops_the_second(tiny_run, tmp_path):
+    log = train("two hosts", tiny.write_folders(tmp_path), tiny_run, status=1)
+    assert "Error: On host 0: " in log and "other settings" in log
 
 
 def test_every_layout_trains_alike_and_resumes_another(tmp_path):
