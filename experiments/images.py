@@ -33,10 +33,11 @@ def main(arguments: list[str]) -> None:
     values = command.values
     require(bool(values.source) != bool(values.dataset), "Give either --source or --dataset.")
     command.join_hosts()
-    if values.init_from:  # The model's own shape replaces the preset's, but not a typed flag.
+    if values.init_from:  # The model's own shape replaces the preset's, but not the user's flags.
         parent = load_as(Classifier, values.init_from)
         inherited = vars(parent.architecture) | {"image_size": parent.pixels.size}
-        typed = {a.lstrip("-").partition("=")[0].removeprefix("no") for a in arguments}
+        own = command.expand([a for a in arguments if not a.startswith("--preset=")])
+        typed = {flag.lstrip("-").partition("=")[0].removeprefix("no") for flag in own}
         for name in inherited.keys() - typed - {"precision", "remat"}:
             values[name].value = inherited[name]
     settings = command.settings(ClassifierSettings)

@@ -46,10 +46,10 @@ def _build_command() -> Command:
 def _readable(inputs: list[str], read: Callable, skipped: list[str]) -> Iterator[tuple[str, Any]]:
     for given in map(Path, inputs):
         found = 0
-        for path in find_images(given) if given.is_dir() else [given]:
+        for path in find_images(given, skipped) if given.is_dir() else [given]:
             found += 1
             try:
-                yield display_name(str(path)), read(path)
+                yield str(path), read(path)
             except DataError as error:
                 skipped.append(str(error))
         if not found:
@@ -95,11 +95,13 @@ def _print_json(rows: Iterable[dict[str, Any]]) -> None:
 def _print_answers(rows: Iterable[dict[str, Any]], model: Classifier) -> None:
     width = max(map(len, ("(no answer)", *model.class_names, *model.taxonomy.group_names)))
     for index, row in enumerate(rows):
+        group = f"{row['group']:<{width}}  " if row.get("group") else ""
         if not index:
-            print(f"{'Answer':<{width}}  Level   Confidence  Iterations  File")
+            heading = f"{'Group':<{width}}  " if group else ""
+            print(f"{'Answer':<{width}}  {heading}Level   Confidence  Iterations  File")
         print(
-            f"{row['name'] or '(no answer)':<{width}}  {row['level'] or '':<6}  "
-            f"{row['confidence']:>10.1%}  {row['iterations']:>10}  {row['file']}"
+            f"{row['name'] or '(no answer)':<{width}}  {group}{row['level'] or '':<6}  "
+            f"{row['confidence']:>10.1%}  {row['iterations']:>10}  {display_name(row['file'])}"
         )
 
 
@@ -138,7 +140,7 @@ def _find_joints(model: PoseEstimator, inputs: list[str], values: Any) -> int:
         _print_json(rows)
     else:
         for row in rows:
-            print(f"{row['file']}, after iteration {row['iterations']}:")
+            print(f"{display_name(row['file'])}, after iteration {row['iterations']}:")
             for name, (x, y) in row["joints"].items():
                 print(f"  {name:<14}  x {x:7.1f}  y {y:7.1f}")
     show_skipped(skipped)

@@ -119,8 +119,8 @@ def checksum(tree: Any) -> str:
 
 def write_bundle(folder: Path, bundle: Bundle) -> None:
     """Writes a folder: the arrays through Orbax, the description as JSON, each part below."""
-    folder = folder.absolute()
-    partial = folder.with_name(folder.name + ".partial")
+    folder = folder.resolve()
+    partial, replaced = (folder.with_name(f"{folder.name}.{x}partial") for x in ("", "replaced."))
     arrays = {name: np.asarray(array) for name, array in bundle.arrays.items()}
     shutil.rmtree(partial, ignore_errors=True)
     try:
@@ -134,20 +134,24 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
         write_json(partial / _MANIFEST, {"sha256": checksum, **bundle.description})
         with writing(folder):
             if folder.exists():
-                folder.rename(partial / "replaced")
+                shutil.rmtree(replaced, ignore_errors=True)
+                folder.rename(replaced)
             partial.rename(folder)
-            shutil.rmtree(folder / "replaced", ignore_errors=True)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        if replaced.exists() and not folder.exists():
+            replaced.rename(folder)
+        for leftover in (partial, replaced):
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def write_model(folder: Path, bundle: Bundle) -> None:
     """`write_bundle` for a folder that a user named, which may hold something of theirs."""
     folder = folder.expanduser()
     held = {path.name for path in folder.glob("*")} - {".DS_Store"}
-    if folder.is_file() or not (
-        held <= {_MANIFEST, _ARRAYS, _PARTS} and (not held or is_bundle(folder))
-    ):
+    ours = False
+    with contextlib.suppress(DamagedError):
+        ours = held <= {_MANIFEST, _ARRAYS, _PARTS} and "sha256" in read_json(folder / _MANIFEST)
+    if folder.is_file() or (held and not ours):
         raise StorageError(f"{folder} holds other files than a saved model. Choose a new folder.")
     write_bundle(folder, bundle)
 

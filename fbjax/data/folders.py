@@ -70,6 +70,19 @@ def _taxonomy_of(source: Path, files: dict[str, list[_File]]) -> Taxonomy:
     return Taxonomy.from_groups(names, [str(groups[name]) for name in names])
 
 
+def _left_out(folder: Path, roots: set[Path], used: set[Path]) -> Iterator[str]:
+    """Names the images and the folders that a user may expect to be in use, and that are not."""
+    for path in visible_entries(folder):
+        if path in used:
+            yield from _left_out(path, roots, used) if path.is_dir() else ()
+        elif path.is_dir():
+            inside = not roots.isdisjoint(path.parents)
+            cause = "holds no image of a known type" if inside else "is neither train nor test"
+            yield f"The folder {display_name(str(path))} {cause}."
+        elif is_image_name(path):
+            yield f"{display_name(str(path))} is in no class's folder."
+
+
 def _read(files: Iterable[_File], names: tuple[str, ...], size: int, stretch: bool) -> Iterator:
     labels = {name: label for label, name in enumerate(names)}
     for file in files:
@@ -113,11 +126,13 @@ def load_folders(
 
     state = {split: [file_state(file.path) for file in found] for split, found in files.items()}
     name = display_name(source.resolve().name)
-    data = load_through_cache(name, (state, classes, stretch), image_size, open_source, data_dir)
+    data = load_through_cache(
+        name, (state, classes, stretch), image_size, open_source, data_dir, may_grow=True
+    )
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
-    roots = [root for found in splits.values() for root in found]
-    loose = [p for root in roots for p in visible_entries(root) if is_image_name(p) and p.is_file()]
-    skipped = [f"{display_name(str(path))} is in no class's folder." for path in loose]
+    roots = {root for found in splits.values() for root in found}
+    used = {file.path for found in files.values() for file in found}
+    skipped = _left_out(source, roots, used | {above for path in used for above in path.parents})
     data = dataclasses.replace(data, skipped=(*data.skipped, *skipped), stretched=stretch)
     return data.regrouped(grouped) if grouped else data

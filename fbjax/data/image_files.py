@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from fbjax.errors import DataError
 
@@ -39,22 +39,49 @@ def is_image_name(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
-def find_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every image file below `folder`, in order. A link back to a folder `above` is ignored."""
+def find_images(
+    folder: Path, unlisted: list[str] | None = None, above: frozenset[Path] = frozenset()
+) -> Iterator[Path]:
+    """Every image file below `folder`, in order. A link back to a folder `above` is ignored.
+
+    A folder that cannot be listed is an error, or a message in `unlisted` if that is given.
+    """
     above |= {folder.resolve()}
-    for path in visible_entries(folder):
+    try:
+        entries = visible_entries(folder)
+    except DataError as error:
+        if unlisted is None:
+            raise
+        unlisted.append(str(error))
+        return
+    for path in entries:
         if path.is_dir():
             if path.resolve() not in above:
-                yield from find_images(path, above)
+                yield from find_images(path, unlisted, above)
         elif is_image_name(path):
             yield path
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255.
-        values = np.asarray(image, np.float32)
-        full_scale = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-        image = Image.fromarray((values * (255 / full_scale)).round().clip(0, 255).astype(np.uint8))
+def _deep_to_bytes(image: Image.Image) -> Image.Image:
+    """Pillow would clip these at 255. Only 16-bit images say what their white is."""
+    values, tags = np.asarray(image, np.float32), getattr(image, "tag_v2", {})
+    sixteen_bits = image.mode.startswith("I;16") or image.format == "PPM"
+    white = 65535 if sixteen_bits else 1 if image.mode == "F" and values.max() < 2 else 255
+    if not -0.1 * white <= values.min() <= values.max() < 2 * white:
+        raise ValueError("its values have no known range. Save it with 8 or 16 bits")
+    shares = (values / white).clip(0, 1)
+    inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return Image.fromarray((255 * (1 - shares if inverted else shares)).round().astype(np.uint8))
+
+
+def to_rgb(image: Image.Image, upright: bool = True) -> Image.Image:
+    """Lays transparency on white, and applies the EXIF rotation if `upright`."""
+    image.load()
+    if image.mode.startswith("I") or image.mode == "F":
+        exif, image = image.getexif(), _deep_to_bytes(image)
+        image.getexif()[ExifTags.Base.Orientation] = exif.get(ExifTags.Base.Orientation, 1)
+    if upright:
+        image = ImageOps.exif_transpose(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -87,7 +114,7 @@ def open_image(
                 raise Image.DecompressionBombError
             if at_least:
                 image.draft(None, (at_least, at_least))
-            return _to_rgb(ImageOps.exif_transpose(image) if upright else image)
+            return to_rgb(image, upright)
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:

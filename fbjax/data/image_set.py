@@ -17,10 +17,12 @@ class ImageSet:
     Attributes:
       labels: int32 [N].
       read: Maps positions [n] to uint8 images [n, size, size, 3].
+      ranks: [N], the order in which images are held out, if it is not to depend on their number.
     """
 
     labels: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
+    ranks: np.ndarray | None = None
 
     @classmethod
     def from_arrays(cls, images: np.ndarray, labels: np.ndarray) -> "ImageSet":
@@ -38,7 +40,8 @@ class ImageSet:
 
     def select(self, positions: np.ndarray) -> "ImageSet":
         """The subset at `positions`."""
-        return ImageSet(self.labels[positions], lambda inner: self.read(positions[inner]))
+        ranks = None if self.ranks is None else self.ranks[positions]
+        return ImageSet(self.labels[positions], lambda inner: self.read(positions[inner]), ranks)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +85,8 @@ def hold_out(images: ImageSet, *fractions: float) -> list[ImageSet]:
     """
     part = np.zeros(len(images), int)
     order = np.random.RandomState(0).permutation(len(images))  # Its stream is frozen for good.
+    if images.ranks is not None:
+        order = np.argsort(images.ranks, kind="stable")
     for label in np.unique(images.labels):
         members = order[images.labels[order] == label]
         total = len(members)

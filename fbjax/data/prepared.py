@@ -10,7 +10,7 @@ from PIL import Image
 
 from fbjax.data.image_files import fit_square, read_image
 from fbjax.data.image_set import ImageData
-from fbjax.data.records import Source, cache_folder, file_state, load_through_cache
+from fbjax.data.records import Source, cache_folder, file_state, load_through_cache, reading_cache
 from fbjax.data.taxonomy_file import read_taxonomy
 from fbjax.errors import DataError, require
 from fbjax.feedback.taxonomy import Taxonomy
@@ -31,11 +31,12 @@ def _find(name: str, cache: Path) -> Path:
     )
 
 
-def _records(builder: Any, split: str, image_key: str) -> Any:
+def _records(builder: Any, split: str, image_key: str) -> Iterator:
     """Leaves image files as bytes, for the reader that takes every other file."""
     encoded = isinstance(builder.info.features[image_key], tfds.features.Image)
     decoders = {image_key: tfds.decode.SkipDecoding()} if encoded else None
-    return builder.as_data_source(split, decoders=decoders)
+    with reading_cache(builder.data_path):
+        yield from builder.as_data_source(split, decoders=decoders)
 
 
 def _rows(builder: Any, split: str, keys: tuple[str, str], size: int) -> Iterator:
@@ -66,7 +67,8 @@ def load_prepared(
     folder = _find(name, cache_folder(data_dir))
     if not any(folder.glob("*.array_record*")):
         raise DataError(f"{folder} is not ArrayRecord. Prepare it with --file_format=array_record.")
-    builder = tfds.builder_from_directory(folder)
+    with reading_cache(folder):
+        builder = tfds.builder_from_directory(folder)
     features, splits = builder.info.features, builder.info.splits
     keys = builder.info.supervised_keys or ("image", "label")
     pixels, label = (features[key] if key in features.keys() else None for key in keys[:2])  # noqa: SIM118
@@ -81,7 +83,7 @@ def load_prepared(
     def open_source() -> Source:
         rows = {"train": _rows(builder, "train", keys, image_size)}
         for split in ("validation", "test"):
-            if split in splits and _records(builder, split, keys[0])[0][keys[1]] >= 0:
+            if split in splits and next(_records(builder, split, keys[0]))[keys[1]] >= 0:
                 rows["test"] = _rows(builder, split, keys, image_size)
         return Source(classes, rows)
 

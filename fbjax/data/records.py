@@ -1,11 +1,13 @@
 """The TFDS cache through which every image data set is read, without TensorFlow."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import io
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +18,7 @@ import tensorflow_datasets as tfds
 import tqdm
 
 from fbjax.data.image_set import ImageData, ImageSet, hold_out
-from fbjax.errors import DataError
+from fbjax.errors import DataError, FbjaxError
 from fbjax.feedback.taxonomy import Taxonomy
 from fbjax.storage import writing
 
@@ -75,13 +77,14 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
         source = self._open_source()
         taxonomy = source.taxonomy and vars(source.taxonomy)
-        self.info.metadata.update(taxonomy=taxonomy, skipped=[], labels={}, sha256={})
+        self.info.metadata.update(taxonomy=taxonomy, skipped=[], labels={}, crc32={}, sha256={})
         return {name: self._generate_examples(name, rows) for name, rows in source.splits.items()}
 
     def _generate_examples(self, split: str, rows: Iterable) -> Iterator[tuple[int, dict]]:
         # The labels are kept apart as well, so that splitting need not read the images.
         labels: list[int] = []
-        self.info.metadata["labels"][split] = labels
+        checks: list[int] = []
+        self.info.metadata["labels"][split], self.info.metadata["crc32"][split] = labels, checks
         skipped, digest = self.info.metadata["skipped"], hashlib.sha256()
         for row in tqdm.tqdm(rows, f"Preparing {split}", unit=" images", disable=None, leave=False):
             if isinstance(row, DataError):
@@ -89,23 +92,39 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
             else:
                 yield len(labels), {"image": row[0], "label": row[1]}
                 labels.append(int(row[1]))
+                checks.append(zlib.crc32(row[0].tobytes()))
                 digest.update(row[0].tobytes() + b"%d," % row[1])
         self.info.metadata["sha256"][split] = digest.hexdigest()
         if not labels:
             raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
 
 
-def _read_records(records: Any, size: int, positions: np.ndarray) -> np.ndarray:
+@contextlib.contextmanager
+def reading_cache(folder: Path) -> Iterator[None]:
+    """Reports damage to a prepared data set as a `DataError`."""
+    try:
+        yield
+    except FbjaxError:
+        raise
+    except Exception as error:  # TFDS and ArrayRecord have no type of their own for this.
+        raise DataError(
+            f"The prepared data in {folder} is damaged. Delete it, and try again."
+        ) from error
+
+
+def _read_records(records: Any, folder: Path, size: int, positions: np.ndarray) -> np.ndarray:
     images = np.empty((len(positions), size, size, 3), np.uint8)
     for start in range(0, len(positions), 1024):
-        rows = records.__getitems__(positions[start : start + 1024].tolist())
-        images[start : start + 1024] = [row["image"] for row in rows]
+        with reading_cache(folder):
+            rows = records.__getitems__(positions[start : start + 1024].tolist())
+            images[start : start + 1024] = [row["image"] for row in rows]
     return images
 
 
 def _open_split(builder: FbjaxImages, split: str, size: int) -> ImageSet:
-    labels = np.array(builder.info.metadata["labels"][split], np.int32)
-    read = functools.partial(_read_records, builder.as_data_source(split), size)
+    labels, folder = np.array(builder.info.metadata["labels"][split], np.int32), builder.data_path
+    with reading_cache(folder):
+        read = functools.partial(_read_records, builder.as_data_source(split), folder, size)
     if len(labels) * size * size * 3 > IN_MEMORY_BYTES:
         return ImageSet(labels, read)
     return ImageSet.from_arrays(read(np.arange(len(labels))), labels)
@@ -135,7 +154,9 @@ def open_cache(
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     try:
-        builder = FbjaxImages(f"{_hash(source_state)}_{size}px", size, open_source, folder)
+        name = f"{_hash(source_state)}_{size}px"
+        with reading_cache(folder / "fbjax_images" / name):
+            builder = FbjaxImages(name, size, open_source, folder)
         if not builder.is_prepared():
             for abandoned in folder.glob("fbjax_images/*/*incomplete*"):
                 shutil.rmtree(abandoned, ignore_errors=True)
@@ -160,10 +181,17 @@ def load_through_cache(
     size: int,
     open_source: Callable[[], Source],
     data_dir: str | Path | None,
+    may_grow: bool = False,
 ) -> ImageData:
-    """`open_cache` for classification. Without a test split, 15% of each class make one."""
+    """`open_cache` for classification. Without a test split, 15% of each class make one.
+
+    If the source `may_grow`, images are held out by their content. Adding some then moves few
+    others, so fine-tuning is not tested or calibrated on what its parent was trained on.
+    """
     splits, metadata = open_cache(source_state, size, open_source, data_dir)
     train, test = splits["train"], splits.get("test")
+    if may_grow:
+        train = dataclasses.replace(train, ranks=np.array(metadata["crc32"]["train"]))
     if test is None:
         train, test = hold_out(train, _TEST_FRACTION)
     taxonomy = Taxonomy(**metadata["taxonomy"])

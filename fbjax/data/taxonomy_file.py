@@ -3,12 +3,16 @@
 import codecs
 import csv
 import io
+import itertools
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from fbjax.errors import DataError
 from fbjax.feedback.taxonomy import Taxonomy
+
+Column = tuple[str, ...]
+_GROUP_HEADERS = {"group", "coarse", "superclass", "category", "parent"}
 
 
 def _fold(name: str) -> str:
@@ -24,17 +28,31 @@ def _decode(content: bytes) -> str:
         return content.decode("cp1252", errors="replace")  # Excel's plain CSV on Windows.
 
 
-def _readings(text: str) -> list[list[tuple[str, str]]]:
-    """The rows as pairs of class and group, for each delimiter and each order of columns."""
-    readings = []
+def _tables(text: str) -> list[list[Column]]:
+    """The columns, for each delimiter."""
+    tables = []
     for delimiter in ",;\t":
-        table = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        cells = ([cell.strip() for cell in row] for row in rows)
+        tables.append(list(itertools.zip_longest(*cells, fillvalue="")))
+    return tables
+
+
+def _pairs(tables: list[list[Column]], known: set[str], path: str | Path) -> list[tuple[str, str]]:
+    """Class and group, from the column that names the most classes and the one that suits it."""
+    choices = [(column, table) for table in tables if len(table) > 1 for column in table]
+    names, table = max(choices, key=lambda c: len(known & set(map(_fold, c[0]))), default=((), []))
+    if not (rows := [row for row, name in enumerate(names) if _fold(name) in known]):
+        return []
+    others = [c for c in table if c is not names and any(c[row] for row in rows)]
+    if len(others) > 1:
+        headed = [c for c in others if _GROUP_HEADERS & set(map(_fold, c[: rows[0]]))]
+        others = (
+            headed or [c for c in others if not all(c[row].isdecimal() for row in rows)] or others
         )
-        rows = [[cell.strip() for cell in row if cell.strip()] for row in table]
-        pairs = [(row[0], row[1]) for row in rows if len(row) >= 2]
-        readings += [pairs, [(second, first) for first, second in pairs]]
-    return readings
+    if len(others) > 1:
+        raise DataError(f"{path} has several columns that could be the group. Head one 'group'.")
+    return [(names[row], groups[row]) for groups in others for row in rows if groups[row]]
 
 
 def read_taxonomy(path: str | Path, class_names: Sequence[str]) -> Taxonomy:
@@ -43,12 +61,11 @@ def read_taxonomy(path: str | Path, class_names: Sequence[str]) -> Taxonomy:
     A name matches whatever its letter case, and an underscore matches a space.
     """
     try:
-        readings = _readings(_decode(Path(path).expanduser().read_bytes()))
+        tables = _tables(_decode(Path(path).expanduser().read_bytes()))
     except (OSError, UnicodeError, csv.Error) as error:
         cause = getattr(error, "strerror", None) or "it is not a CSV file"
         raise DataError(f"Cannot read the taxonomy {path}: {cause}.") from error
-    known = set(map(_fold, class_names))
-    pairs = max(readings, key=lambda pairs: len(known & {_fold(name) for name, _ in pairs}))
+    pairs = _pairs(tables, set(map(_fold, class_names)), path)
 
     spelling: dict[str, str] = {}
     exact: dict[str, set[str]] = {}

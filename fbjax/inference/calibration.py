@@ -56,45 +56,50 @@ class Outcomes(NamedTuple):
         return Outcomes(*(np.take_along_axis(x, confident.argmax(0)[None], 0) for x in self))
 
 
-def _too_few(promise: str, needed: float, count: int) -> CalibrationError:
+def _too_few(promise: str, needed: float, count: int, parts: int) -> CalibrationError:
     return CalibrationError(
-        f"{promise} needs at least {math.ceil(needed)} calibration images at this confidence, "
-        f"and has {count}. Ask for less, or call `calibrate` with more labelled images."
+        f"{promise} needs at least {parts * math.ceil(needed):,} calibration images at this "
+        f"confidence, and has {parts * count:,}. Ask for less, or call `calibrate` with more."
     )
 
 
-def _evidence(drops: np.ndarray, max_drop: float) -> float:
-    """Minus the log of a p-value for "the mean of these values in [-1, 1] exceeds max_drop".
+def _evidence(values: np.ndarray, counts: np.ndarray, max_drop: float) -> float:
+    """Minus the log of a p-value for "these counted values in [-1, 1] average over max_drop".
 
     Betting a share of one's wealth against that on every image cannot win on average if it is
     true, so by Markov's inequality 1 / wealth is a p-value (Waudby-Smith and Ramdas, 2024).
     """
-    values, counts = np.unique(drops, return_counts=True)
     wealth = np.log1p(_STAKES[:, None] * (max_drop - values) / (1 - max_drop)) @ counts
     return float(scipy.special.logsumexp(wealth) - np.log(len(_STAKES)))
 
 
-def exit_threshold(outcomes: Outcomes, max_drop: float, confidence: float) -> float:
+def exit_threshold(outcomes: Outcomes, max_drop: float, confidence: float, parts: int = 1) -> float:
     """The lowest confidence at which stopping costs at most `max_drop` of accuracy.
 
     It is infinite, so that no image stops early, if no threshold can be shown to be safe.
+    `parts` is the number of tests that the images were shared among, for the error message.
     """
     count, needed = outcomes.fine_right.shape[1], -math.log(1 - confidence)
-    if _evidence(np.zeros(count), max_drop) < needed:
-        enough = max(count, 1)
-        while _evidence(np.zeros(enough), max_drop) < needed:
-            enough = math.ceil(enough * 1.02)
-        raise _too_few(f"max_drop={max_drop}", enough, count)
+    fewest, most = 0, 2**62  # Bisects for the number of images that would do, if none dropped.
+    while most - fewest > 1:
+        middle = (fewest + most) // 2
+        enough = _evidence(np.zeros(1), np.array([middle]), max_drop) >= needed
+        fewest, most = (fewest, middle) if enough else (middle, most)
+    if count < most:
+        raise _too_few(f"max_drop={max_drop}", most, count, parts)
     safe = math.inf
     for threshold in _THRESHOLDS:
         drops = outcomes.fine_right[-1].astype(int) - outcomes.at_exit(threshold).fine_right[0]
-        if _evidence(drops, max_drop) < needed:
+        values, counts = np.unique(drops, return_counts=True)
+        if _evidence(values, counts, max_drop) < needed:
             break
         safe = float(threshold)
     return safe
 
 
-def answer_threshold(outcomes: Outcomes, min_accuracy: float, confidence: float) -> float:
+def answer_threshold(
+    outcomes: Outcomes, min_accuracy: float, confidence: float, parts: int = 1
+) -> float:
     """The lowest confidence at which answers, at the last iteration, are right often enough.
 
     An image gets its fine class if that is this probable, else its coarse class if that is.
@@ -102,7 +107,9 @@ def answer_threshold(outcomes: Outcomes, min_accuracy: float, confidence: float)
     fine, fine_right, coarse, coarse_right = (x[-1] for x in outcomes)
     level = (1 - confidence) / len(_STARTS)
     if min_accuracy ** len(fine) > level:
-        raise _too_few(f"min_accuracy={min_accuracy}", math.log(level, min_accuracy), len(fine))
+        raise _too_few(
+            f"min_accuracy={min_accuracy}", math.log(level, min_accuracy), len(fine), parts
+        )
     safe = []
     for start in _STARTS:
         for threshold in _THRESHOLDS[start >= _THRESHOLDS]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fbjax import storage
+from fbjax.data.image_files import display_name
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import CalibrationError, DataError, require
 from fbjax.feedback import cost
@@ -148,7 +149,10 @@ class Classifier:
             if now + (now - before) > started + deadline:
                 break
             before = now
-        _, answer_at = self._thresholds(None, min_accuracy, confidence, count)
+        try:
+            _, answer_at = self._thresholds(None, min_accuracy, confidence, count)
+        except CalibrationError:  # Time ran out before the model could keep its promise.
+            answer_at = math.inf
         last = (np.arange(len(probabilities)), count, probabilities)
         return Answers.gather([last], self.taxonomy, answer_at)
 
@@ -161,23 +165,26 @@ class Classifier:
         if self._outcomes is None:
             raise CalibrationError("This model has no calibration. Call `calibrate` first.")
         for_exit = for_answers = Outcomes(*(x[:count] for x in self._outcomes))
-        if max_drop is not None and min_accuracy is not None:
-            # The second test must not see the images that chose the first threshold.
+        parts = (max_drop is not None) + (min_accuracy is not None)
+        if parts == 2:  # The second test must not see the images that chose the first threshold.
             for_exit, for_answers = for_exit.halves()
-            confidence = (1 + confidence) / 2
-        stop_at = math.inf if max_drop is None else exit_threshold(for_exit, max_drop, confidence)
+        each, stop_at = 1 - (1 - confidence) / parts, math.inf
+        if max_drop is not None:
+            stop_at = exit_threshold(for_exit, max_drop, each, parts)
         if min_accuracy is None:
             return stop_at, 0
-        return stop_at, answer_threshold(for_answers.at_exit(stop_at), min_accuracy, confidence)
+        return stop_at, answer_threshold(for_answers.at_exit(stop_at), min_accuracy, each, parts)
 
     def calibrate(self, images: Images, labels: Sequence[int | str] | np.ndarray) -> None:
         """Replaces the calibration, using images that the model never trained on.
 
         `labels` holds class names or indices. `save` keeps the result.
         """
-        index: dict[Any, int] = {name: i for i, name in enumerate(self.class_names)}
-        index |= {i: i for i in range(len(self.class_names))}
-        given = np.asarray(labels, object).ravel().tolist()
+        index: dict[Any, int] = {i: i for i in range(len(self.class_names))}
+        index |= {display_name(name): i for i, name in enumerate(self.class_names)}
+        given = [
+            display_name(x) if isinstance(x, str) else x for x in np.asarray(labels, object).flat
+        ]
         if unknown := [label for label in given if label not in index]:
             raise DataError(f"The label {unknown[0]!r} is not one of this model's classes.")
         probabilities = self.probabilities(images)

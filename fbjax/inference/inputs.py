@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from fbjax.data.image_files import find_images, fit_square, read_image
+from fbjax.data.image_files import find_images, fit_square, read_image, to_rgb
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError
 
@@ -19,7 +19,8 @@ Images = np.ndarray | jax.Array | str | os.PathLike | Iterable[Any]
 def _checked(item: Any) -> Path | np.ndarray:
     if isinstance(item, str | os.PathLike):
         return Path(item)
-    image = np.asarray(item)
+    # A copy, because a caller may fill one buffer with frame after frame.
+    image = np.array(to_rgb(item) if isinstance(item, Image.Image) else item)
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise DataError(
             f"An image must be a path or uint8 [H, W, 3] from 0 to 255, not {image.dtype} "

@@ -105,3 +105,30 @@ def test_a_set_prepared_by_tfds_is_read(tmp_path):
     assert found == {bytes(image): label for image, label in zip(*tiny.images(16, 0), strict=True)}
     with pytest.raises(fbjax.DataError, match="absent is not prepared"):
         fbjax.load_prepared("absent", data_dir=tmp_path)
+
+
+def test_adding_images_hardly_changes_which_are_held_out(tmp_path):
+    def test_images():
+        test = fbjax.load_folders(tmp_path, 8).test
+        return set(map(bytes, test.read(np.arange(len(test)))))
+
+    tiny.write_folders(tmp_path, 200)
+    before = test_images()
+    Image.new("RGB", (8, 8)).save(tmp_path / "blue/0 new.png")
+    assert len(test_images() - before) <= 1
+
+
+def test_folders_that_are_not_used_are_listed(tmp_path):
+    tiny.write_folders(tmp_path / "train", 16), tiny.write_folders(tmp_path / "eval", 4)
+    (tmp_path / "train/fox").mkdir()
+    beside, empty = fbjax.load_folders(tmp_path, 8).skipped
+    assert "eval is neither" in beside and "fox holds no image" in empty
+
+
+@pytest.mark.parametrize("pattern", ["*.array_record*", "dataset_info.json", "metadata.json"])
+def test_a_damaged_cache_is_named(tmp_path, pattern):
+    arguments = (tiny.write_folders(tmp_path / "images", 16), 8, None, tmp_path / "cache")
+    fbjax.load_folders(*arguments)
+    os.truncate(next((tmp_path / "cache").rglob(pattern)), 20)
+    with pytest.raises(fbjax.DataError, match=r"cache.* is damaged. Delete it"):
+        fbjax.load_folders(*arguments)

@@ -10,10 +10,10 @@ GREY = np.kron([[40, 100], [160, 220]], np.ones((16, 16))).astype(np.uint8)
 UPRIGHT = Image.fromarray(GREY)
 
 
-def rotated(path):
+def rotated(path, image=UPRIGHT):
     exif = Image.Exif()
     exif[0x0112] = 6
-    UPRIGHT.rotate(90).save(path, exif=exif, quality=95)
+    image.rotate(90).save(path, exif=exif)
 
 
 SAVERS = {
@@ -25,6 +25,9 @@ SAVERS = {
     "print.jpg": lambda path: UPRIGHT.convert("CMYK").save(path, quality=95),
     "deep.png": Image.fromarray(GREY.astype(np.uint16) * 257).save,
     "deep.tiff": Image.fromarray(GREY.astype(np.uint16) * 257).save,
+    "deep rotated.png": lambda path: rotated(path, Image.fromarray(GREY.astype(np.uint16) * 257)),
+    "whole numbers.tif": Image.fromarray(GREY.astype(np.int32)).save,
+    "shares.tif": Image.fromarray(GREY.astype(np.float32) / 255).save,
     "wide.bmp": Image.fromarray(np.pad(GREY, [(0, 0), (30, 30)], "edge")).save,
     "misnamed.jpg": lambda path: UPRIGHT.save(path, "PNG"),
 }
@@ -53,3 +56,9 @@ def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
     monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("It was decoded."))
     with pytest.raises(fbjax.DataError, match="more than 1,000 pixels"):
         read_image(tmp_path / "huge.png", 8)
+
+
+def test_values_of_no_known_range_are_refused(tmp_path):
+    Image.fromarray(GREY.astype(np.float32) * 20).save(tmp_path / "heights.tif")
+    with pytest.raises(fbjax.DataError, match="no known range"):
+        read_image(tmp_path / "heights.tif", 8)

@@ -12,6 +12,8 @@ FILES = {
     "title and gaps": ("My classes,,\n,,\n\nClass,Group,\n" + PLAIN + "\n\n").encode(),
     "other case": '"Crème Brûlée", food\nOAK ,tree\nPie,Food'.encode(),
     "Unicode text": PLAIN.replace(",", "\t").encode("utf-16"),
+    "pandas": ",class,kind\n0,crème_brûlée,food\n1,oak,tree\n2,pie,food".encode(),
+    "notes": "class,note,Group\ncrème_brûlée,,food\noak,tall,tree\npie,,food".encode(),
     "group first": "food,crème_brûlée\ntree,oak\nfood,pie\ntree,elm".encode(),
 }
 
@@ -25,7 +27,12 @@ def test_files_as_people_save_them(tmp_path, content):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [(PLAIN.replace("oak", "elm"), "no group for oak"), (PLAIN + "pie,tree", "pie in two groups")],
+    [
+        (PLAIN.replace("oak", "elm"), "no group for oak"),
+        (PLAIN + "pie,tree", "pie in two groups"),
+        ("class,group,note\noak,,ask\npie,food,", "crème_brûlée, oak"),
+        (PLAIN.replace("\n", ",x\n"), "several columns"),
+    ],
 )
 def test_a_missing_or_doubled_class_is_named(tmp_path, text, cause):
     (tmp_path / "groups.csv").write_text(text, "utf-8")

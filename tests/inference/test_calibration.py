@@ -50,5 +50,7 @@ def test_min_accuracy_holds_as_often_as_promised(confidence):
 def test_too_few_images_are_reported_with_the_number_needed():
     with pytest.raises(fbjax.CalibrationError, match=r"at least 3\d\d calibration images.*has 50"):
         exit_threshold(simulate(50, 0), 0.01, 0.9)
+    with pytest.raises(fbjax.CalibrationError, match=r"at least 3(,\d\d\d){3} "):
+        exit_threshold(simulate(50, 0), 1e-9, 0.9)
     with pytest.raises(fbjax.CalibrationError, match="at least 390 calibration images"):
         answer_threshold(simulate(50, 0), 0.99, 0.9)

@@ -122,3 +122,12 @@ def test_paths_and_other_sizes_give_the_same_answers(model, probabilities, tmp_p
 def test_arrays_of_another_form_are_refused(model, images):
     with pytest.raises(fbjax.DataError, match="must be"):
         model.probabilities(images)
+
+
+def test_a_reused_buffer_and_a_rotated_pillow_image_are_read_rightly(model, probabilities):
+    buffer = IMAGES[0].copy()
+    frames = (np.copyto(buffer, image) or buffer for image in IMAGES[:3])
+    np.testing.assert_allclose(model.probabilities(frames), probabilities[:, :3], atol=1e-5)
+    sideways = Image.fromarray(IMAGES[0]).rotate(90)
+    sideways.getexif()[0x0112] = 6
+    np.testing.assert_allclose(model.probabilities([sideways]), probabilities[:, :1], atol=1e-5)
