@@ -166,7 +166,8 @@ def open_cache(
     finally:
         lock.release()
 
-    metadata = dict(builder.info.metadata)
+    with reading_cache(builder.data_path):
+        metadata = dict(builder.info.metadata)
     return {split: _open_split(builder, split, size) for split in metadata["labels"]}, metadata
 
 
