@@ -43,6 +43,9 @@ class Architecture(Settings):
     logit_carry: float = setting(
         0.0, "Share of the last iteration's logits added to the next's.", at_least=0, at_most=1
     )
+    average: bool = setting(
+        False, "Answer with the mean of the logits so far. Each iteration trains on its own."
+    )
     head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
     exits: tuple[int, ...] = setting(
         (), "Depths at which a ResNet or VGG also predicts, by its final head.", at_least=1
@@ -64,6 +67,7 @@ class Architecture(Settings):
             not 0 < self.depth < len(self.widths),
             f"depth={self.depth} is less than the {len(self.widths)} stages in widths.",
         )
+        require(not (self.average and self.logit_carry), "Choose average or logit_carry.")
         require(self.exits or not self.aux_heads, "aux_heads needs exits to put them at.")
         if self.network != "feedback":
             depths = [*self.exits, len(self.layers)]

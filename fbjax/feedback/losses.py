@@ -55,7 +55,7 @@ def feedback_loss(
 
     Args:
       logits: [T, N, classes].
-      labels: Fine labels [N].
+      labels: Fine labels [N], or their probabilities [N, classes].
       taxonomy: Gives the coarse labels.
       objective: The weights.
 
@@ -64,10 +64,11 @@ def feedback_loss(
     """
     chex.assert_shape(logits, (None, len(labels), len(taxonomy.class_names)))
     iterations, _, classes = logits.shape
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, classes), objective.label_smoothing)
-    losses = optax.softmax_cross_entropy(logits, targets).mean(-1)
+    targets = jax.nn.one_hot(labels, classes) if labels.ndim == 1 else labels
+    smoothed = optax.smooth_labels(targets, objective.label_smoothing)
+    losses = optax.softmax_cross_entropy(logits, smoothed).mean(-1)
     if objective.curriculum:
-        in_group = jnp.asarray(taxonomy.membership)[labels]
+        in_group = targets @ jnp.asarray(taxonomy.membership, float)
         coarse = -(coarse_log_probabilities(logits, taxonomy) * in_group).sum(-1).mean(-1)
         fine_weight = fine_weights(iterations, objective)
         losses = fine_weight * losses + (1 - fine_weight) * coarse

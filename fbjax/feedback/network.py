@@ -107,6 +107,8 @@ class FeedbackNetwork(nn.Module):
         if last_logits is not None and shape.logit_carry:
             # Without a gradient, each iteration learns to correct the last (as in BoostNet).
             logits += shape.logit_carry * lax.stop_gradient(last_logits)
+        if last_logits is not None and shape.average and not train:
+            logits = last_logits + (logits - last_logits) / (iteration + 1)
         return State(source, tuple(after), logits), Prediction(logits, features)
 
     def __call__(

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from fbjax import storage
-from fbjax.data.augment import Augmentation, augment
+from fbjax.data.augment import Augmentation, augment, cutmix
 from fbjax.data.batches import easy_first_positions
 from fbjax.data.image_set import ImageData, hold_out
 from fbjax.data.pixels import PixelFormat
@@ -28,7 +28,7 @@ from fbjax.training.checkpoints import Progress
 from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
 
 # The settings of an architecture that may differ from those of the model it starts from.
-FREE_TO_CHANGE = ("precision", "remat", "exits", "aux_heads")
+_FREE_TO_CHANGE = ("precision", "remat", "logit_carry", "average", "exits", "aux_heads")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,7 +94,7 @@ class Classification(Supervised):
 
     def _check_parent(self, parent: Classifier) -> None:
         mine, theirs = vars(self.settings.architecture), vars(parent.architecture)
-        differing = [k for k in mine if mine[k] != theirs[k] and k not in FREE_TO_CHANGE]
+        differing = [k for k in mine if mine[k] != theirs[k] and k not in _FREE_TO_CHANGE]
         require(
             not differing,
             f"To fine-tune {self.settings.init_from}, keep its architecture: "
@@ -137,11 +137,15 @@ class Classification(Supervised):
     ) -> tuple[TrainState, dict[str, jax.Array]]:
         (images, labels), settings = batch, self.settings
         images = augment(key, self.pixels.normalize(images), settings.augmentation)
+        targets = jax.nn.one_hot(labels, len(self.data.taxonomy.class_names))
+        if largest := settings.augmentation.cutmix:
+            # `augment` has used the keys that the batch's positions fold in.
+            images, targets = cutmix(jax.random.fold_in(key, len(images)), images, targets, largest)
 
         def judge(prediction: Prediction) -> dict[str, jax.Array]:
             return {
                 "loss": feedback_loss(
-                    prediction.logits, labels, self.data.taxonomy, settings.objective
+                    prediction.logits, targets, self.data.taxonomy, settings.objective
                 ),
                 "train_top1": (prediction.logits[-1].argmax(-1) == labels).mean(),
             }

@@ -34,7 +34,7 @@ class PoseSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("views", "logit_carry", "head_width", "exits"):
+        for name in ("views", "logit_carry", "average", "head_width", "exits"):
             require(not getattr(self.architecture, name), f"An Hourglass has no {name}.")
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fbjax
-from fbjax.data.augment import augment
+from fbjax.data.augment import augment, cutmix
 from fbjax.data.batches import batch_positions
 from fbjax.data.image_set import hold_out
 
@@ -29,3 +29,12 @@ def test_augmentation_gives_every_crop_and_mirror_and_nothing_else():
     crops = [padded[i : i + 4, j : j + 4] for i in range(3) for j in range(3)]
     found = augment(jax.random.key(0), np.stack([image] * 400), fbjax.Augmentation(crop_padding=1))
     assert set(map(bytes, np.asarray(found))) == {bytes(c[:, ::s]) for c in crops for s in (1, -1)}
+
+
+def test_cutmix_gives_each_label_the_share_of_its_pixels():
+    labels = np.arange(40) % 3
+    colours = np.eye(3, dtype=np.float32)[labels]
+    images = np.broadcast_to(colours[:, None, None], (40, 8, 8, 3))
+    mixed, targets = cutmix(jax.random.key(0), images, colours, 8)
+    np.testing.assert_allclose(targets, mixed.mean((1, 2)), atol=1e-6)
+    assert 0.7 < np.asarray(targets)[np.arange(40), labels].mean() < 0.95

@@ -86,6 +86,13 @@ def test_steps_equal_the_scan_and_run_past_the_trained_count(views):
     assert abs(scanned[5] - scanned[4]).max() > 1e-4
 
 
+def test_averaging_answers_with_the_mean_of_the_logits_so_far():
+    own, averaged = (build_network(shaped(gates="light", average=on), 5) for on in (False, True))
+    variables = random_variables(own)
+    logits, means = (jax.jit(each.apply)(variables, IMAGES).logits for each in (own, averaged))
+    np.testing.assert_allclose(means, [logits[:t].mean(0) for t in (1, 2, 3)], atol=1e-5)
+
+
 def test_evaluation_converges_to_training_when_the_batch_repeats():
     """That needs the right statistics for every layer at every iteration."""
     network = build_network(shaped(1, 2), 5)
