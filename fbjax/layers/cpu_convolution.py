@@ -9,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from fbjax.layers import winograd
 from fbjax.layers.direct_convolution import NHWC, direct_convolution, padding
-from fbjax.layers.winograd import winograd_convolution
 
 
 def _suits_winograd(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
     batch, height, width, _ = x.shape
     return (
-        (kernel.shape[0], stride, x.dtype) == (3, 1, jnp.float32)
-        and {height, width} <= {4, 7, 8}  # Small maps that fill their tiles.
-        and min(kernel.shape[2:]) >= 48  # Otherwise the transforms cost more than they save.
-        and batch * height * width >= 512  # Enough images to pay for transforming the kernel.
+        (kernel.shape[0], stride, x.dtype, height % winograd.TILE) == (3, 1, jnp.float32, 0)
+        and min(kernel.shape[2:]) >= 32  # Otherwise the transforms cost more than they save.
+        and batch * height * width >= 512  # Enough pixels to pay for transforming the kernel.
     )
 
 
@@ -27,7 +26,7 @@ def _suits_winograd(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
 def forward(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """The value of `direct_convolution`."""
     if _suits_winograd(x, kernel, stride):
-        return winograd_convolution(x, kernel)
+        return winograd.convolution(x, kernel)
     return direct_convolution(x, kernel, stride)
 
 
@@ -37,7 +36,8 @@ def gradients(
 ) -> tuple[jax.Array, jax.Array]:
     """The gradients of `direct_convolution` for x and the kernel, given its output's, dy."""
     if _suits_winograd(x, kernel, stride):
-        return jax.vjp(winograd_convolution, x, kernel)[1](dy)
+        turned = kernel[::-1, ::-1].swapaxes(2, 3)
+        return winograd.convolution(dy, turned), winograd.kernel_gradient(x, dy)
     return _input_gradient(x, kernel, dy, stride), _kernel_gradient(x, kernel, dy, stride)
 
 

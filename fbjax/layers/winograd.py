@@ -1,15 +1,18 @@
-"""Winograd's F(4x4, 3x3) convolution (Lavin and Gray, 2016), as matrix products.
+"""Winograd's F(4, 3) (Lavin and Gray, 2016) down the rows of a 3x3 convolution.
 
-A 4x4 tile of output costs 36 products per pair of channels, where the direct form takes 144.
-Padding and tiling are folded into two constant matrices over the whole map, so nothing is
-gathered. Those grow with the square of the map's area, which confines this to small maps.
+Four rows of output cost six convolutions with one row of a kernel, where the direct form takes
+twelve. Transforming the columns too would save more products, but its copies cost more than that.
 """
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-_TILE, _POINTS = 4, 6
+from fbjax.layers.direct_convolution import NHWC
+
+TILE = 4
 _INPUT = np.array(
     [
         [4, 0, -5, 0, 1, 0],
@@ -26,28 +29,33 @@ _OUTPUT = np.array(
 )
 
 
-def _along_axis(length: int) -> tuple[np.ndarray, np.ndarray]:
-    """The input transform [point, tile, position] and the output one [position, point, tile]."""
-    tiles = -(-length // _TILE)
-    encode = np.zeros((_POINTS, tiles, tiles * _TILE + 2), np.float32)
-    decode = np.zeros((tiles * _TILE, _POINTS, tiles), np.float32)
-    for tile in range(tiles):
-        start = tile * _TILE
-        encode[:, tile, start : start + _POINTS] = _INPUT
-        decode[start : start + _TILE, :, tile] = _OUTPUT
-    return encode[:, :, 1 : length + 1], decode[:length]
+def _mix(matrix: np.ndarray, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    """The matrix times the list, as sums that XLA fuses with their neighbours."""
+    terms = ([float(w) * x for w, x in zip(row, arrays, strict=True) if w] for row in matrix)
+    return [sum(rest, first) for first, *rest in terms]
 
 
-def winograd_convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Convolves x [N, H, W, in] with kernel [3, 3, in, out] at stride 1, to about 1e-5."""
-    batch, height, width, channels = x.shape
-    area, points = height * width, _POINTS**2
-    (encode_h, decode_h), (encode_w, decode_w) = _along_axis(height), _along_axis(width)
-    encode = np.einsum("ath,buw->abtuhw", encode_h, encode_w).reshape(-1, area)
-    decode = np.einsum("hat,wbu->hwabtu", decode_h, decode_w).reshape(area, -1)
+def _tiles(x: jax.Array) -> list[jax.Array]:
+    padded = jnp.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)])
+    return _mix(_INPUT, [padded[:, row : row + x.shape[1] - 3 : TILE] for row in range(TILE + 2)])
 
-    weights = jnp.dot(np.kron(_KERNEL, _KERNEL).astype(np.float32), kernel.reshape(9, -1))
-    tiles = jnp.dot(encode, x.transpose(1, 2, 0, 3).reshape(area, -1))
-    products = tiles.reshape(points, -1, channels) @ weights.reshape(points, channels, -1)
-    y = jnp.dot(decode, products.reshape(len(encode), -1))
-    return y.reshape(height, width, batch, -1).transpose(2, 0, 1, 3)
+
+def convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Convolves x [N, 4 T, W, in] with kernel [3, 3, in, out] at stride 1, to about 1e-6."""
+    products = [
+        jax.lax.conv_general_dilated(tile, row[None], (1, 1), "SAME", dimension_numbers=NHWC)
+        for tile, row in zip(_tiles(x), _mix(_KERNEL, list(kernel)), strict=True)
+    ]
+    return jnp.stack(_mix(_OUTPUT, products), axis=2).reshape(*x.shape[:3], -1)
+
+
+def kernel_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
+    """The gradient of `convolution` for its kernel, given that of its output."""
+    d_products = _mix(_OUTPUT.T, [dy[:, row::TILE] for row in range(TILE)])
+    (width, channels), rows = x.shape[2:], []
+    for tile, d_product in zip(_tiles(x), d_products, strict=True):
+        padded = jnp.pad(d_product, [(0, 0), (0, 0), (1, 1), (0, 0)])
+        shifts = jnp.concatenate([padded[:, :, start : start + width] for start in (2, 1, 0)], -1)
+        row = tile.reshape(-1, channels).T @ shifts.reshape(-1, shifts.shape[-1])
+        rows.append(row.reshape(channels, 3, -1).swapaxes(0, 1))
+    return jnp.stack(_mix(_KERNEL.T, rows))
