@@ -1,4 +1,4 @@
-"""Times a training step of cifar_fb16 at 4 and 40 iterations, with and without --remat, as JSON.
+"""Times a training step of cifar_quick at 4 and 40 iterations, with and without --remat, as JSON.
 
 python -m benchmarks.iterations
 """
@@ -16,8 +16,8 @@ def main(arguments: list[str]) -> None:
     Command(__doc__).parse(arguments)
     rows = []
     for iterations, remat in itertools.product((4, 40), (False, True)):
-        flags = (f"--iterations={iterations}", f"--remat={remat}", "--batch_size=32")
-        worker = Worker("workloads", "training", "--preset=cifar_fb16", *flags)
+        flags = (f"--iterations={iterations}", f"--remat={remat}", "--batch_size=64")
+        worker = Worker("workloads", "training", "--preset=cifar_quick", *flags)
         seconds = statistics.median(worker.time_round() for _ in range(3))
         worker.close()
         measured = {"seconds": seconds, "peak_bytes": worker.peak_bytes}

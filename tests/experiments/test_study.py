@@ -53,5 +53,8 @@ def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypa
     study.main(
         ["tuning", f"--source={source}", f"--workdir={tmp_path}", f"--record={tmp_path / 'kept'}"]
     )
-    assert json.loads((tmp_path / "kept/toy_small/base.seed0.json").read_text())["steps"] == 2
+    assert (
+        json.loads((tmp_path / "kept/toy_small/base.seed0.json").read_text())["results"]["steps"]
+        == 2
+    )
     assert "tuned" in (tmp_path / "tuning_small.html").read_text("utf-8")
