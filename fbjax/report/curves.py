@@ -35,7 +35,7 @@ def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
     yield line_chart(f"Validation {label} during training", lines, "Step", f"{label} (%)")
     losses = [Line(run.name, *run.curve("loss")) for run in runs]
-    yield line_chart("Training loss, summed over the iterations trained", losses, "Step", "Loss")
+    yield line_chart("Training loss, averaged over the iterations trained", losses, "Step", "Loss")
     for run in runs:
         if skipped := run.results["skipped"]:
             caption = f"{run.name}: {len(skipped)} inputs were skipped"

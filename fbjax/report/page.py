@@ -22,7 +22,7 @@ def _text(value: Any) -> str:
         return ", ".join(f"{name} {_text(item)}" for name, item in value.items())
     if isinstance(value, list):
         return ", ".join(map(_text, value))
-    return f"{value:,.0f}" if isinstance(value, float) and value >= 100 else str(value)
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _about(runs: Sequence[SavedRun]) -> Iterator[Table]:

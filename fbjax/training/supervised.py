@@ -103,14 +103,17 @@ class Supervised:
     def descend(
         self, state: TrainState, images: jax.Array, stage: int, judge: Callable, train: bool = True
     ) -> tuple[TrainState, dict[str, jax.Array]]:
-        """One step on the 'loss' among the metrics that `judge` gives a prediction."""
+        """One step on the 'loss' among the metrics that `judge` gives a prediction.
+
+        The loss is reported for one iteration, so that its curve does not jump between stages.
+        """
 
         def loss_of(params: Any) -> tuple[jax.Array, Any]:
             prediction, new = self.network.apply(
                 {**state.variables, "params": params}, images, train, stage, mutable="batch_stats"
             )
             metrics = judge(prediction)
-            return metrics["loss"], (new["batch_stats"], metrics)
+            return metrics["loss"], (new["batch_stats"], metrics | {"loss": metrics["loss"] / stage})
 
         grads, (statistics, metrics) = jax.grad(loss_of, has_aux=True)(state.params)
         updates, optimizer = self.optimizer.update(grads, state.optimizer, state.params)
