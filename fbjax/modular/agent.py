@@ -126,12 +126,21 @@ class Agent:
         """The operators' names, then the paper's name for halting."""
         return (*self.operators, "EOP")
 
-    def apply(self, action: jax.Array, representation: Representation) -> tuple[Any, jax.Array]:
-        """`Operator.attempt` of the chosen operator. Halting changes nothing."""
-        operators = (*self.operators.values(), Operator(_everything))
-        return lax.switch(action, [operator.attempt for operator in operators], representation)
+    def apply(
+        self, action: jax.Array, representation: Representation, mapped: bool = False
+    ) -> tuple[Any, jax.Array]:
+        """`Operator.attempt` of the chosen operator. Halting changes nothing.
 
-    def _step(self, thread: _Thread) -> tuple[_Thread, jax.Array]:
+        Under `vmap`, say that it is `mapped`. Every operator runs there in any case, and a
+        `switch` would also copy each one's weights for every problem.
+        """
+        attempts = [each.attempt for each in (*self.operators.values(), Operator(_everything))]
+        if not mapped:
+            return lax.switch(action, attempts, representation)
+        results = (attempt(representation) for attempt in attempts)
+        return jax.tree.map(lambda *each: lax.select_n(action, *each), *results)
+
+    def _step(self, thread: _Thread, mapped: bool = True) -> tuple[_Thread, jax.Array]:
         embedding = self.controller.digest(thread.representation)
         memory, scores = self.controller.policy(thread.memory, embedding)
         halt = len(self.operators)
@@ -140,7 +149,7 @@ class Agent:
             f"The policy must score {', '.join(self.actions)}, but gives shape {scores.shape}.",
         )
         action = jnp.where(thread.running, scores.argmax(), halt)
-        representation, succeeded = self.apply(action, thread.representation)
+        representation, succeeded = self.apply(action, thread.representation, mapped)
         halted = thread.halted | (thread.running & (action == halt))
         running = thread.running & ~halted & succeeded
         return _Thread(
@@ -152,7 +161,7 @@ class Agent:
 
         def advance(threads: _Thread) -> tuple[_Thread, jax.Array]:
             if count == 1:  # Under `vmap` every operator runs, and one's result is kept.
-                return _repeated(self._step(_first(threads)), 1)
+                return _repeated(self._step(_first(threads), mapped=False), 1)
             return jax.vmap(self._step)(threads)
 
         def rest(threads: _Thread) -> tuple[_Thread, jax.Array]:

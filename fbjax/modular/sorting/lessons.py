@@ -164,7 +164,7 @@ def monolithic_loss(
     def forced(values: jax.Array) -> tuple[reference.Trace, jax.Array, jax.Array]:
         trace = reference.trace(lessons.goal, Tape.of(values), steps)
         end, tapes = jax.lax.scan(
-            lambda tape, action: (agent.apply(action, tape)[0], tape),
+            lambda tape, action: (agent.apply(action, tape, mapped=True)[0], tape),
             Tape.of(values),
             trace.actions,
         )
