@@ -113,7 +113,10 @@ class Supervised:
                 {**state.variables, "params": params}, images, train, stage, mutable="batch_stats"
             )
             metrics = judge(prediction)
-            return metrics["loss"], (new["batch_stats"], metrics | {"loss": metrics["loss"] / stage})
+            return metrics["loss"], (
+                new["batch_stats"],
+                metrics | {"loss": metrics["loss"] / stage},
+            )
 
         grads, (statistics, metrics) = jax.grad(loss_of, has_aux=True)(state.params)
         updates, optimizer = self.optimizer.update(grads, state.optimizer, state.params)

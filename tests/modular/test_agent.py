@@ -60,6 +60,8 @@ def test_a_policy_with_the_wrong_number_of_scores_is_refused():
 
 def test_a_batch_shares_one_copy_of_an_operators_weights():
     weights = jnp.ones((7, 7))
-    agent = Agent({"mix": Operator(lambda x: x @ weights)}, choosing(lambda x: jnp.int32(x[0] > 9), 2))
+    agent = Agent(
+        {"mix": Operator(lambda x: x @ weights)}, choosing(lambda x: jnp.int32(x[0] > 9), 2)
+    )
     program = str(jax.make_jaxpr(lambda x: agent.run(x, 3))(jnp.ones((5, 7))))
     assert "[7,7]" in program and "[5,7,7]" not in program

@@ -1,0 +1,88 @@
+"""The manual's figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import sklearn.datasets
+
+import fbjax
+from docs.records import measurement, recorded
+from experiments.command import preset_settings
+from fbjax.data.image_files import read_image
+from fbjax.feedback.cost import count_macs
+from fbjax.report import charts, sorting
+from fbjax.report.charts import Line, Picture, line_chart
+
+
+def _refining() -> Picture:
+    model, photo = fbjax.load("cifar100"), sklearn.datasets.load_sample_images().filenames[1]
+    steps = list(model.stream([photo]))
+    with charts.figure_style():
+        figure = charts.new_figure(8, 2.1)
+        first, *rest = figure.subplots(1, len(steps) + 1)
+        first.imshow(read_image(photo, model.pixels.size))
+        first.set(xticks=[], yticks=[], title="What it sees")
+        for axes, step in zip(rest, steps, strict=True):
+            best = np.argsort(-step.probabilities[0])[:3]
+            axes.barh(range(3), 100 * step.probabilities[0, best], 0.4, color=charts.COLOURS[0])
+            for place, label in enumerate(best):
+                axes.text(1, place - 0.28, model.class_names[label])
+            axes.set(xlim=(0, 100), ylim=(2.4, -0.8), yticks=[], xlabel="Probability (%)")
+            axes.set_title(f"After {step.macs / 1e6:.0f} M multiply-adds", fontsize=10)
+            axes.spines[["top", "right"]].set_visible(False)
+        return charts.to_picture("", figure)
+
+
+def _accuracy_against_cost() -> Picture:
+    ours, quoted = measurement("cifar_polish"), {"markerfacecolor": "white", "linestyle": ":"}
+    lines = [
+        Line("fbjax, measured", np.divide(ours["macs"], 1e6), np.multiply(ours["top1"], 100)),
+        # The paper's Table 4, at the cost of `cifar_fb48` by our count.
+        Line("Feedback Networks, quoted", _paper_costs(), [67.94, 70.57, 71.09, 71.12], quoted),
+        Line("MSDNet and BoostNet, quoted from their plots", [15, 110], [65, 76], quoted),
+    ]
+    with charts.figure_style():
+        figure = charts.new_figure(5.2, 3.8)
+        axes = figure.subplots()
+        charts.draw_lines(axes, lines, "Multiply-adds (millions)", "CIFAR-100 test top-1 (%)", "x")
+        axes.set_xticks([15, 25, 50, 100, 200, 400, 700])
+        return charts.to_picture("", figure)
+
+
+def _paper_costs() -> np.ndarray:
+    shape = preset_settings(fbjax.ClassifierSettings, "--preset=cifar_fb48").architecture
+    return np.divide(count_macs(fbjax.FeedbackNetwork(shape, 100), 32), 1e6)
+
+
+def _sorting() -> Iterator[tuple[str, Picture]]:
+    def runs(*names: str) -> list:
+        return recorded("sorting_small", *names)
+
+    sized = [
+        f"{regime}{size}"
+        for regime in ("modular", "staged", "monolithic")
+        for size in ("_short", "")
+    ]
+    main = runs("modular", "modular_fast", "monolithic", "monolithic_uniform")
+    drawn = {
+        "time": (sorting.time_by_length(runs(*sized)), "Longest training list", "Seconds", ""),
+        "error_by_time": (sorting.curves(main, "error", "seconds"), "Seconds", "Error rate", ""),
+        "error_by_update": (sorting.curves(main, "error", "step"), "Updates", "Error rate", ""),
+        "gradient": (
+            sorting.curves(main, "gradient", "step"),
+            "Updates",
+            "Mean absolute gradient",
+            "y",
+        ),
+        "modules": (sorting.module_losses(main[0]), "The module's updates", "Loss", "y"),
+        "lengths": (sorting.by_length(main), "List length", "Exactly sorted (%)", ""),
+    }
+    for name, chart in drawn.items():
+        yield f"sorting_{name}", line_chart("", *chart)
+
+
+def pictures() -> Iterator[tuple[str, Picture]]:
+    """Each figure, with the name of its file."""
+    yield "refining", _refining()
+    yield "accuracy_against_cost", _accuracy_against_cost()
+    yield from _sorting()

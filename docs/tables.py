@@ -1,0 +1,134 @@
+"""The manual's tables."""
+
+import statistics
+
+from benchmarks import speed as speed_benchmark
+from docs.records import measurement, recorded
+from experiments.suites import read_suites
+from fbjax.report.charts import Table, percent
+
+
+def _runs_of(suite: str) -> list[str]:
+    return next(list(each.runs) for each in read_suites() if each.name == suite)
+
+
+def shipped() -> Table:
+    """The shipped classifier on the test set."""
+    run = measurement("cifar_polish")
+    top1, errors = run["top1"], run["top1_gain_error"]
+    rows = [
+        [
+            t + 1,
+            f"{macs / 1e6:.1f}",
+            percent(top1[t]),
+            f"{percent(top1[t] - top1[t - 1])} ± {percent(errors[t - 1])}" if t else "",
+            *(percent(run[key][t]) for key in ("top5", "coarse_top1", "compliance", "val_top1")),
+        ]
+        for t, macs in enumerate(run["macs"])
+    ]
+    header = ["Iteration", "M multiply-adds", "Top-1", "Gain", "Top-5", "Coarse", "Compliance"]
+    return Table("", [*header, "Validation top-1"], rows)
+
+
+def presets() -> Table:
+    """The laptop presets."""
+    rows = []
+    for name in ("digits", "cifar_quick", "folders", "cars_scratch", "cars_fine_tuned"):
+        run = measurement(name)
+        seconds, images = run["train_seconds"] + run["compile_seconds"], run["images"]
+        scores = ", ".join(map(percent, run["top1"]))
+        rows.append(
+            [f"`{name}`", f"{images['train']:,}", f"{images['test']:,}", scores, f"{seconds:.0f}"]
+        )
+    return Table(
+        "", ["Run", "Training images", "Test images", "Test top-1 by iteration", "Seconds"], rows
+    )
+
+
+def anytime() -> Table:
+    """`classify` with the shipped model."""
+    found = measurement("shipped")["anytime"]
+    rows = [
+        [
+            "".join(f"`{name}={value}`" for name, value in row["options"].items()) or "None",
+            *map(
+                percent, (row["right"], row["fine"], row["coarse"], 1 - row["fine"] - row["coarse"])
+            ),
+            f"{row['macs'] / 1e6:.1f}",
+            f"{row['seconds']:.1f}",
+            f"{found[0]['seconds'] / row['seconds']:.2f}",
+        ]
+        for row in found
+    ]
+    header = ["Option", "Right when it answers", "Class", "Group", "No answer", "M multiply-adds"]
+    return Table("", [*header, "Seconds", "Speed"], rows)
+
+
+def files() -> Table:
+    """`experiments.predict` on folders of two sizes."""
+    rows = [
+        [f"{row['files']:,}", f"{row['seconds']:.1f}", f"{row['peak_bytes'] / 1e9:.2f}"]
+        for row in measurement("shipped")["files"]
+    ]
+    return Table("", ["Files", "Seconds", "Peak GB"], rows)
+
+
+def speed() -> Table:
+    """Against PyTorch."""
+    return speed_benchmark.table(measurement("speed"))
+
+
+def iterations() -> Table:
+    """Time and memory against the number of iterations."""
+    rows = [
+        [
+            row["iterations"],
+            "Yes" if row["remat"] else "No",
+            f"{row['seconds']:.2f}",
+            f"{row['peak_bytes'] / 1e9:.2f}",
+        ]
+        for row in measurement("iterations")
+    ]
+    return Table("", ["Iterations", "`--remat`", "Seconds a step", "Peak GB"], rows)
+
+
+def sorters() -> Table:
+    """The sorting presets."""
+    rows = []
+    for name in ("sort_modular", "sort_local", "sort_reverse"):
+        run = measurement(name)
+        shares = [percent(run["accuracy_by_length"][length]) for length in ("10", "12", "15", "20")]
+        rows.append([f"`{name}`", f"{run['train_seconds'] + run['compile_seconds']:.0f}", *shares])
+    return Table("", ["Preset", "Seconds", "Length 10", "12", "15", "20"], rows)
+
+
+def sorting_study() -> Table:
+    """Each setting of the sorting studies, over its seeds."""
+
+    def spread(values: list[float], form: str) -> str:
+        middle = format(statistics.median(values), form)
+        return f"{middle} ({min(values):{form}} to {max(values):{form}})" if values[1:] else middle
+
+    rows = []
+    for name in _runs_of("sorting"):
+        runs = recorded("sorting_small", name)
+        results, length = [run.results for run in runs], runs[0].settings["length"]
+        shares = [each["accuracy_by_length"] for each in results]
+        rows.append(
+            [
+                f"`{name}`",
+                length,
+                f"{sum(each['converged'] for each in results)} of {len(runs)}",
+                spread([each["train_seconds"] for each in results], ".0f"),
+                spread([each["steps"] for each in results], ",.0f"),
+                *(
+                    percent(statistics.mean(x[str(n)] for x in shares))
+                    for n in (length, length + 1)
+                ),
+            ]
+        )
+    return Table(
+        "",
+        ["Run", "Length", "Converged", "Seconds", "Updates", "Sorted (%)", "One longer (%)"],
+        rows,
+    )
