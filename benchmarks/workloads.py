@@ -24,12 +24,13 @@ def _classification(*flags: str) -> Classification:
 
 
 def _stepping(task: Any, stage: Any) -> Workload:
-    step, batch = loop.training_step(task), next(task.batches(0))
+    step, batch = None, next(task.batches(0))
     state = jax.device_put(task.initial_state(jax.random.key(0)), sharding.replicated())
 
     def advance() -> object:
-        nonlocal state
-        state, _ = step(stage, state, batch, 0, 0)
+        nonlocal step, state
+        step = step or loop.compile_step(task, stage, state, batch, 0, 0)
+        state, _ = step(state, batch, 0, 0)
         return jax.block_until_ready(state)
 
     return advance

@@ -1,4 +1,4 @@
-"""A setting of the C allocator that speeds up JAX on a CPU."""
+"""Control of the C allocator, which decides much of JAX's speed and memory on a CPU."""
 
 import ctypes
 import platform
@@ -18,3 +18,13 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def release_freed_memory() -> None:
+    """Returns glibc's free pages to the system, once.
+
+    Other work leaves small blocks inside the one that a step had used. The next step then takes
+    a new block, and the old one would stay in memory beside it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

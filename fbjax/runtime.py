@@ -11,19 +11,26 @@ import jax
 
 VERSION = "0.1.0"
 
-# By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+_CPU_OPTIONS = {
+    # By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
+
+def _accepted(name: str, value: str) -> bool:
+    try:
+        jax.jit(lambda: 0).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:  # Such options come and go between releases.
+        return False
+    return True
 
 
 @functools.cache
 def _compiler_options() -> dict[str, str] | None:
     if jax.default_backend() != "cpu":
         return None
-    try:
-        jax.jit(lambda: 0).lower().compile(_CPU_OPTIONS)  # type: ignore[arg-type]
-    except jax.errors.JaxRuntimeError:  # The option is experimental, and may be withdrawn.
-        return None
-    return _CPU_OPTIONS
+    return {name: value for name, value in _CPU_OPTIONS.items() if _accepted(name, value)}
 
 
 def tuned_jit(function: Callable[..., Any], **options: Any) -> Any:

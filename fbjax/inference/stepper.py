@@ -1,6 +1,5 @@
 """Runs a network one iteration at a time, on batches of a few fixed sizes."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -36,8 +35,16 @@ class Stepper:
     """Holds the compiled first and later iterations of one trained network."""
 
     def __init__(self, network: Network, variables: Any, pixels: PixelFormat):
-        self._variables = jax.device_put(variables)
-        self._step = tuned_jit(functools.partial(one_iteration, network, pixels))
+        # Only kernels are arguments. Passing hundreds of small vectors is slow for one image.
+        self._kernels = jax.tree.map(
+            lambda x: jax.device_put(x) if x.ndim == 4 else None, variables
+        )
+
+        def step(kernels: Any, state: State, iteration: Any) -> tuple[State, jax.Array]:
+            whole = jax.tree.map(lambda x, given: x if given is None else given, variables, kernels)
+            return one_iteration(network, pixels, whole, state, iteration)
+
+        self._step = tuned_jit(step)
 
     def step(self, state: State, iteration: int) -> tuple[State, np.ndarray]:
         """Runs an iteration, counted from 0, on at most `BATCH_SIZES[-1]` images."""
@@ -45,7 +52,7 @@ class Stepper:
         size = next(size for size in BATCH_SIZES if size >= count)
         if size > count:
             state = _rows(state, np.minimum(np.arange(size), count - 1))
-        result = self._step(self._variables, state, np.int32(iteration))
+        result = self._step(self._kernels, state, np.int32(iteration))
         state, probabilities = _rows(result, slice(count)) if size > count else result
         return state, np.asarray(probabilities)
 

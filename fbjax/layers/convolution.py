@@ -30,12 +30,12 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
 
 
 # The inner `jit`s let a network's many convolutions of one shape share a trace.
-@functools.partial(jax.jit, static_argnums=2)
-def _forward(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _forward(x: jax.Array, kernel: jax.Array, stride: int, training: bool) -> jax.Array:
     return lax.platform_dependent(
         x,
         kernel,
-        cpu=functools.partial(cpu_convolution.forward, stride=stride),
+        cpu=functools.partial(cpu_convolution.forward, stride=stride, training=training),
         default=functools.partial(direct_convolution, stride=stride),
     )
 
@@ -55,5 +55,7 @@ def _backward(
     )
 
 
-_convolve = jax.custom_vjp(lambda x, kernel, stride: _forward(x, kernel, stride), (2,))
-_convolve.defvjp(lambda x, kernel, stride: (_forward(x, kernel, stride), (x, kernel)), _backward)
+_convolve = jax.custom_vjp(lambda x, kernel, stride: _forward(x, kernel, stride, False), (2,))
+_convolve.defvjp(
+    lambda x, kernel, stride: (_forward(x, kernel, stride, True), (x, kernel)), _backward
+)

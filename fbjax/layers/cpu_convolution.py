@@ -12,20 +12,25 @@ from jax import lax
 from fbjax.layers import winograd
 from fbjax.layers.direct_convolution import NHWC, direct_convolution, padding
 
+# Winograd saves work in proportion to in * out channels, and adds it in proportion to in + out.
+# These are the ratios from which it pays. In training it also multiplies the time to compile.
+_LEAST_RATIO, _LEAST_RATIO_IN_TRAINING = 16, 48
 
-def _suits_winograd(x: jax.Array, kernel: jax.Array, stride: int) -> bool:
-    batch, height, width, _ = x.shape
+
+def _suits_winograd(x: jax.Array, kernel: jax.Array, stride: int, training: bool) -> bool:
+    batch, height, width, channels = x.shape
+    ratio = channels * kernel.shape[3] / (channels + kernel.shape[3])
     return (
         (kernel.shape[0], stride, x.dtype, height % winograd.TILE) == (3, 1, jnp.float32, 0)
-        and min(kernel.shape[2:]) >= 32  # Otherwise the transforms cost more than they save.
+        and ratio >= (_LEAST_RATIO_IN_TRAINING if training else _LEAST_RATIO)
         and batch * height * width >= 512  # Enough pixels to pay for transforming the kernel.
     )
 
 
 @jax.named_scope("cpu_convolution")
-def forward(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """The value of `direct_convolution`."""
-    if _suits_winograd(x, kernel, stride):
+def forward(x: jax.Array, kernel: jax.Array, stride: int, training: bool) -> jax.Array:
+    """The value of `direct_convolution`. `training` says that its gradients will follow."""
+    if _suits_winograd(x, kernel, stride, training):
         return winograd.convolution(x, kernel)
     return direct_convolution(x, kernel, stride)
 
@@ -35,7 +40,7 @@ def gradients(
     x: jax.Array, kernel: jax.Array, dy: jax.Array, stride: int
 ) -> tuple[jax.Array, jax.Array]:
     """The gradients of `direct_convolution` for x and the kernel, given its output's, dy."""
-    if _suits_winograd(x, kernel, stride):
+    if _suits_winograd(x, kernel, stride, training=True):
         turned = kernel[::-1, ::-1].swapaxes(2, 3)
         return winograd.convolution(dy, turned), winograd.kernel_gradient(x, dy)
     return _input_gradient(x, kernel, dy, stride), _kernel_gradient(x, kernel, dy, stride)

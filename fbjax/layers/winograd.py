@@ -51,6 +51,8 @@ def convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 def kernel_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
     """The gradient of `convolution` for its kernel, given that of its output."""
+    # Or XLA would keep the forward pass's tiles, which are half as large again as x.
+    x, dy = jax.lax.optimization_barrier((x, dy))
     d_products = _mix(_OUTPUT.T, [dy[:, row::TILE] for row in range(TILE)])
     (width, channels), rows = x.shape[2:], []
     for tile, d_product in zip(_tiles(x), d_products, strict=True):

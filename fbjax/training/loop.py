@@ -14,6 +14,7 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fbjax import runtime, storage
+from fbjax.allocator import release_freed_memory
 from fbjax.errors import TrainingError
 from fbjax.report.page import write_report
 from fbjax.training import sharding
@@ -80,6 +81,16 @@ def training_step(task: Task) -> Any:
     )
 
 
+def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
+    """`training_step` for one stage. The compiler's memory is given back before it runs."""
+    lowered = training_step(task).lower(stage, *inputs)
+    release_freed_memory()
+    compiled = lowered.compile()
+    del lowered
+    release_freed_memory()
+    return compiled
+
+
 def train(task: Task, workdir: str | Path) -> dict[str, Any]:
     """Trains to the end, from the newest checkpoint if there is one, and returns the results.
 
@@ -114,7 +125,7 @@ class _Run:
         self.progress = Progress(**sharding.value_of_primary(vars(progress)))
         if self.progress.step:
             _log.info("Resuming from step %d.", self.progress.step)
-        self._step, self._compiled = training_step(task), dict[Hashable, Any]()
+        self._compiled: dict[Hashable, Any] = {}
         self._clock = time.monotonic()
 
     def to_the_end(self) -> None:
@@ -144,7 +155,7 @@ class _Run:
         inputs = (self.state, sharding.place(batch, sharding.by_batch()), *counters)
         if stage not in self._compiled:
             progress.seconds += self._lap()
-            self._compiled[stage] = self._step.lower(stage, *inputs).compile()
+            self._compiled[stage] = compile_step(self.task, stage, *inputs)
             progress.compile_seconds += self._lap()
         self.state, metrics = self._compiled[stage](*inputs)
         progress.step += 1
@@ -175,7 +186,9 @@ class _Run:
         progress, window = self.progress, self.progress.window
         means = {name: float(np.mean([step[name] for step in window])) for name in window[-1]}
         row = {"step": progress.step, "seconds": progress.seconds, **means}
+        release_freed_memory()
         row |= self.task.review(self.state, progress)
+        release_freed_memory()
         progress.history.append(row)
         progress.window = []
         sharding.on_primary(write_events, self.folder / "events", [row], append=True)
@@ -186,6 +199,7 @@ class _Run:
     def _save(self) -> None:
         self._catch_up()
         sharding.on_primary(save_checkpoint, self.folder / "checkpoints", self.state, self.progress)
+        release_freed_memory()
         self._lap()
 
     def write_results(self, model: Any, results: dict, samples: dict) -> None:

@@ -20,10 +20,11 @@ DIRECT = [
     (2, 1, 1, 2, 3, 3, 2),
     (2, 5, 7, 3, 4, 1, 2),
 ]
-WINOGRAD = [(8, 8, 8, 32, 40, 3, 1), (32, 4, 4, 48, 32, 3, 1), (9, 12, 5, 32, 33, 3, 1)]
+WINOGRAD = [(8, 8, 8, 96, 104, 3, 1), (32, 4, 4, 208, 64, 3, 1), (9, 12, 5, 96, 97, 3, 1)]
+INFERENCE_WINOGRAD = [(8, 8, 8, 32, 33, 3, 1)]
 
 
-@pytest.mark.parametrize("case", DIRECT + WINOGRAD, ids=str)
+@pytest.mark.parametrize("case", DIRECT + WINOGRAD + INFERENCE_WINOGRAD, ids=str)
 def test_value_and_gradients_equal_the_plain_formula(case):
     batch, height, width, channels, features, size, stride = case
     random = np.random.default_rng(0)
@@ -31,16 +32,17 @@ def test_value_and_gradients_equal_the_plain_formula(case):
     kernel = random.normal(size=(size, size, channels, features)).astype(np.float32) / channels
     expected = plain_network.convolve(x.astype(float), kernel.astype(float), stride)
     dy = random.normal(size=expected.shape).astype(np.float32)
-    assert _suits_winograd(x, kernel, stride) == (case in WINOGRAD)
+    assert _suits_winograd(x, kernel, stride, training=True) == (case in WINOGRAD)
+    assert _suits_winograd(x, kernel, stride, training=False) == (case not in DIRECT)
 
     def with_gradients(function):
         y, backward = jax.vjp(lambda x, kernel: function(x, kernel, stride), x, kernel)
-        return y, *backward(dy)
+        return function(x, kernel, stride), y, *backward(dy)
 
     fast, direct = (
         jax.jit(with_gradients, static_argnums=0)(f) for f in (convolve, direct_convolution)
     )
-    for got, wanted in zip(fast, (expected, *direct[1:]), strict=True):
+    for got, wanted in zip(fast, (expected, expected, *direct[2:]), strict=True):
         chex.assert_trees_all_close(got, wanted, atol=5e-5 * abs(wanted).max())
 
 
