@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check-install docs install
+.PHONY: demo test test-slow lint check-install docs install
 
 demo: install
 	$(BIN)/python -m experiments.demo
 
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist=loadfile
+
+test-slow: install
+	$(BIN)/python -m pytest -q -m slow
 
 lint: install
 	$(BIN)/ruff check .

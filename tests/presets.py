@@ -1,6 +1,9 @@
-"""The settings that a packaged preset gives."""
+"""The packaged presets and studies."""
 
 from experiments.command import preset_settings
+from experiments.suites import read_suites
+
+SUITES = {suite.name: suite for suite in read_suites()}
 
 
 def preset(cls, name, *flags):

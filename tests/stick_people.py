@@ -6,6 +6,12 @@ import numpy as np
 import scipy.io
 from PIL import Image
 
+FLAGS = (
+    *("--image_size=16", "--stem_widths=8", "--stem_strides=2", "--first_kernel=3"),
+    *("--widths=8", "--strides=2", "--iterations=2"),
+    *("--batch_size=16", "--first_only_share=0", "--adam_rate=0.05"),
+)
+
 
 def rows(root, count=40):
     (root / "images").mkdir(parents=True)

@@ -16,4 +16,5 @@ jobs:
       - run: make demo
       - run: make lint
       - run: make test
+      - run: make test-slow
       - run: make check-install

@@ -21,7 +21,8 @@ def summary(run: SavedRun) -> Table:
     return Table(caption, ["Iteration", "M multiply-adds", *(_COLUMNS[key] for key in keys)], rows)
 
 
-def _against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) -> Picture:
+def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) -> Picture:
+    """Figures 5 and 6."""
     lines = [
         Line(run.name, run.results["virtual_depth"], [100 * x for x in run.results[key]])
         for run in runs
@@ -32,11 +33,11 @@ def _against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str)
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, with the paper's Figures 5 to 8, then the curves."""
     yield from map(summary, runs)
-    yield _against_depth(runs, "top1", "Test top-1 of each prediction", "Top-1")
+    yield against_depth(runs, "top1", "Test top-1 of each prediction", "Top-1")
     yield curves.against_cost(runs, "top1", "Top-1")
     if grouped := [run for run in runs if run.results["groups"]]:
         caption = "Test compliance: how often the group is right when the class is wrong"
-        yield _against_depth(grouped, "compliance", caption, "Compliance")
+        yield against_depth(grouped, "compliance", caption, "Compliance")
     yield from curves.during_training(runs, "val_top1", "Top-1")
     shown = curves.first_of_each_name(runs)
     yield from map(representations.neighbours, shown)

@@ -33,7 +33,10 @@ def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[
             lines.append(Line(run.name, steps, by_iteration[-1]))
         else:
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
-    yield line_chart(f"Validation {label} during training", lines, "Step", f"{label} (%)")
+    caption = f"Validation {label} during training"
+    if any(run.settings["first_only_share"] for run in runs):
+        caption += ", which begins with the first iteration alone"
+    yield line_chart(caption, lines, "Step", f"{label} (%)")
     losses = [Line(run.name, *run.curve("loss")) for run in runs]
     yield line_chart("Training loss, averaged over the iterations trained", losses, "Step", "Loss")
     for run in runs:

@@ -1,6 +1,7 @@
 """What the tasks that learn from images share."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress
 from fbjax.training.optimizers import Optimization, build_optimizer
 from fbjax.training.run_settings import RunSettings
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,7 @@ class Supervised:
         self.settings, self.network, self.train, self.pixels = settings, network, train, pixels
         by_epochs = math.ceil(settings.epochs * len(train) / settings.batch_size)
         self.steps: Any = settings.steps or by_epochs
+        self._first_only_steps = int(settings.first_only_share * self.steps)
         self.optimizer = build_optimizer(settings.optimization, self.steps)
         self._evaluate = runtime.tuned_jit(self.evaluate, out_shardings=sharding.replicated())
 
@@ -92,13 +96,17 @@ class Supervised:
             positions = sharding.own_share(self.positions(step))
             return self.train.read(positions), self.targets(positions)
 
+        if start < self._first_only_steps and self.settings.architecture.answers > 1:
+            _log.info(
+                "Later iterations score badly until step %d, when they begin to train.",
+                self._first_only_steps,
+            )
         return prefetched(read, start, self.steps)
 
     def stage(self, progress: Progress) -> int | None:
         if progress.step >= self.steps:
             return None
-        early = progress.step < int(self.settings.first_only_share * self.steps)
-        return 1 if early else self.settings.architecture.answers
+        return 1 if progress.step < self._first_only_steps else self.settings.architecture.answers
 
     def descend(
         self, state: TrainState, images: jax.Array, stage: int, judge: Callable, train: bool = True

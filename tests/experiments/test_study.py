@@ -6,11 +6,11 @@ import pytest
 
 import fbjax
 from experiments import study
-from experiments.suites import Suite, read_suites
+from experiments.suites import Suite
 from fbjax.feedback.cost import graph_depths
 from tests import tiny
+from tests.presets import SUITES
 
-SUITES = {suite.name: suite for suite in read_suites()}
 SETTINGS = {"pose": fbjax.PoseSettings, "sorting": fbjax.SorterSettings}
 
 

@@ -1,35 +1,57 @@
-import os
 import random
 import time
 
 import chex
+import pytest
 
 import fbjax
-from tests import tiny
+from tests import stick_people, tiny
 from tests.processes import finish, start
 
-KILLS = int(os.environ.get("FBJAX_TEST_KILLS", "3"))
+
+def images(folder, steps):
+    source = tiny.write_folders(folder, 400)
+    return [f"--source={source}", *tiny.flags(steps=steps, iterations=2)]
 
 
-def test_a_run_killed_at_any_moment_ends_with_the_same_weights(tmp_path):
-    source, chance = tiny.write_folders(tmp_path / "images", 400), random.Random(0)
-    flags = tiny.flags(steps=8 * KILLS, checkpoint_every=2, iterations=2)
+def pose(folder, steps):
+    source = stick_people.write_json(folder, stick_people.rows(folder, 120))
+    return [f"--source={source}", f"--steps={steps}", *stick_people.FLAGS]
+
+
+def sorting(folder, steps):
+    return ["--preset=sort_local", "--regime=staged", "--length=2", f"--steps={steps}"]
+
+
+@pytest.mark.parametrize(
+    ("task", "kills"),
+    [
+        (images, 3),
+        pytest.param(images, 20, marks=pytest.mark.slow),
+        pytest.param(pose, 3, marks=pytest.mark.slow),
+        pytest.param(sorting, 3, marks=pytest.mark.slow),
+    ],
+)
+def test_a_run_killed_at_any_moment_ends_with_the_same_weights(tmp_path, task, kills):
+    flags, chance = task(tmp_path / "source", 8 * kills), random.Random(0)
+    reads_images = task is not sorting
 
     def launch(name):
         folders = (f"--workdir={tmp_path / name}", f"--data_dir={tmp_path / f'{name} cache'}")
-        return start("-m", "experiments.images", f"--source={source}", *folders, *flags)
+        own = ("--checkpoint_every=2", *folders[: 1 + reads_images])
+        return start("-m", f"experiments.{task.__name__}", *flags, *own)
 
     finish(launch("whole"))
-    for kill in range(KILLS):
+    for kill in range(kills):
         # The first kill comes in data preparation. Later, a run spends most of its time saving.
-        watched = "killed/checkpoints/*" if kill else "killed cache/*/*/*"
+        preparing = reads_images and not kill
+        watched = "killed cache/*/*/*" if preparing else "killed/checkpoints/*"
         process, seen = launch("killed"), set(tmp_path.glob(watched))
         while process.poll() is None and set(tmp_path.glob(watched)) <= seen:
             time.sleep(0.005)
-        time.sleep(chance.uniform(0, 0.15) if kill else 0)
+        time.sleep(0 if preparing else chance.uniform(0, 0.15))
         process.kill()
         finish(process, status=-9)
     finish(launch("killed"))
-    chex.assert_trees_all_equal(
-        *(fbjax.load(tmp_path / name).variables for name in ("whole", "killed"))
-    )
+    models = [fbjax.load(tmp_path / name) for name in ("whole", "killed")]
+    chex.assert_trees_all_equal(*(m.variables if reads_images else m.modules for m in models))

@@ -9,10 +9,10 @@ from tests import stick_people
 
 def test_a_pose_run_learns_and_predicts_in_the_original_pixels(tmp_path, capsys):
     people = stick_people.rows(source := tmp_path / "mpii", 120)
-    flags = "--image_size=16 --stem_widths=8 --stem_strides=2 --widths=8 --strides=2 --iterations=2"
-    flags += " --steps=120 --batch_size=16 --first_only_share=0 --first_kernel=3 --adam_rate=0.05"
     stick_people.write_json(source, people)
-    pose.main([f"--source={source}", f"--workdir={tmp_path / 'run'}", *flags.split()])
+    pose.main(
+        [f"--source={source}", f"--workdir={tmp_path / 'run'}", "--steps=120", *stick_people.FLAGS]
+    )
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["pckh"][-1] > 0.8 > 0.3 > results["mean_pose_pckh"]
 

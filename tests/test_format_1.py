@@ -1,0 +1,43 @@
+"""tests/format_1 holds runs that the first release wrote. Never write them again: migrate."""
+
+import shutil
+from pathlib import Path
+
+import chex
+import numpy as np
+import pytest
+
+import fbjax
+from fbjax import storage
+from tests import tiny
+
+FOLDER = Path(__file__).parent / "format_1"
+ANSWERS = storage.read_json(FOLDER / "answers.json")
+
+
+def test_the_saved_models_answer_as_they_did():
+    images = tiny.images(4, 0)[0]
+    classifier, estimator = fbjax.load(FOLDER / "classification"), fbjax.load(FOLDER / "pose")
+    np.testing.assert_allclose(classifier.probabilities(images), ANSWERS["probabilities"], atol=1e-4)
+    assert list(classifier.classify(images, min_accuracy=0.6).names) == ANSWERS["names"]
+    np.testing.assert_allclose(estimator.joints(images[:1]), ANSWERS["joints"], atol=1e-2)
+    assert fbjax.load(FOLDER / "sorting").sort([3, 9, 5, 4]) == [3, 4, 5, 9]
+
+
+def test_the_runs_still_make_a_report(tmp_path):
+    runs = [FOLDER / task for task in ("classification", "pose", "sorting")]
+    fbjax.write_report(tmp_path / "page.html", runs)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "203 test images" in page and "PCKh" in page and "mova" in page
+
+
+def test_a_stopped_run_resumes(tmp_path, caplog):
+    caplog.set_level("INFO", "fbjax")
+    folder = shutil.copytree(FOLDER / "classification", tmp_path / "run")
+    (folder / "results.json").unlink()
+    results = fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
+    assert "Resuming from step 45" in caplog.text
+    saved = storage.read_json(FOLDER / "classification/results.json")
+    assert results["top1"] == pytest.approx(saved["top1"], abs=0.02)
+    models = (fbjax.load(run).variables for run in (folder, FOLDER / "classification"))
+    chex.assert_trees_all_close(*models, atol=0.02)  # Another CPU rounds differently.
