@@ -69,13 +69,13 @@ def main(arguments: list[str]) -> None:
         require(study in suites, f"There is no study {study!r}. --help lists them.")
         require(values.scale in suites[study].scales, f"{study} has no scale {values.scale!r}.")
     for study in studies:
-        suite, (title, *names) = suites[study], suites[study].studies[study]
+        suite, names = suites[study], suites[study].runs_of(study, values.scale)
         seeds = sorted(
             (seed, i) for i, name in enumerate(names) for seed in range(suite.seeds.get(name, 1))
         )
         runs = [_train(suite, names[index], seed, values) for seed, index in seeds]
         page = Path(values.workdir).expanduser() / f"{study}_{values.scale}.html"
-        write_page(page, title, runs)
+        write_page(page, suite.studies[study][0], runs)
         print(f"Study: {page}")
 
 

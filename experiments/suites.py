@@ -2,6 +2,7 @@
 
 A run is a string of flags. In it, `@other` stands for another run's flags and `{other}` for its
 folder. A scale adds the flags under `all` to every run, and those under a run's name to that run.
+It leaves out the runs that it names under `without`.
 """
 
 import dataclasses
@@ -38,6 +39,11 @@ class Suite:
     def flags(self, run: str, scale: str) -> list[str]:
         """A run's flags, with `{other}` still in them."""
         return self._own_flags(run, scale) + self.scales[scale].get("all", "").split()
+
+    def runs_of(self, study: str, scale: str) -> list[str]:
+        """A study's runs at this scale."""
+        left_out = self.scales[scale].get("without", "").split()
+        return [run for run in self.studies[study][1:] if run not in left_out]
 
     def needs(self, run: str, scale: str) -> list[str]:
         """The runs whose folders this one reads."""

@@ -20,7 +20,7 @@ def test_tables_are_current_and_links_lead_somewhere(page):
     assert with_tables(text) == text
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / link).exists(), link
-    for path in re.findall(r"`((?:fbjax|tests|experiments|docs)/[a-z_/.]+)`", text):
+    for path in re.findall(r"`((?:fbjax|tests|experiments|docs)/[a-z0-9_/.]+)`", text):
         assert (ROOT / path).exists(), path
 
 

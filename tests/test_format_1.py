@@ -18,7 +18,9 @@ ANSWERS = storage.read_json(FOLDER / "answers.json")
 def test_the_saved_models_answer_as_they_did():
     images = tiny.images(4, 0)[0]
     classifier, estimator = fbjax.load(FOLDER / "classification"), fbjax.load(FOLDER / "pose")
-    np.testing.assert_allclose(classifier.probabilities(images), ANSWERS["probabilities"], atol=1e-4)
+    np.testing.assert_allclose(
+        classifier.probabilities(images), ANSWERS["probabilities"], atol=1e-4
+    )
     assert list(classifier.classify(images, min_accuracy=0.6).names) == ANSWERS["names"]
     np.testing.assert_allclose(estimator.joints(images[:1]), ANSWERS["joints"], atol=1e-2)
     assert fbjax.load(FOLDER / "sorting").sort([3, 9, 5, 4]) == [3, 4, 5, 9]

@@ -22,7 +22,7 @@ from fbjax.errors import DataError, FbjaxError
 from fbjax.feedback.taxonomy import Taxonomy
 from fbjax.storage import writing
 
-IN_MEMORY_BYTES = 2**30
+IN_MEMORY_BYTES = 256_000_000
 _TEST_FRACTION = 0.15
 
 

@@ -46,8 +46,10 @@ def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypa
     runs = {
         "base": " ".join(tiny.flags(steps=2, iterations=1)),
         "tuned": "@base --init_from={base}",
+        "large": "--widths=wrong",
     }
-    suite = Suite("toy", "images", {"small": {}}, runs, {"tuning": ["Tuning", "tuned"]})
+    scales = {"small": {"without": "large"}}
+    suite = Suite("toy", "images", scales, runs, {"tuning": ["Tuning", "tuned", "large"]})
     monkeypatch.setattr(study, "read_suites", lambda: [suite])
     source = tiny.write_folders(tmp_path / "images")
     study.main(
