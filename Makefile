@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NEW_ENOUGH := import sys; sys.version_info < (3, 11) and sys.exit("fbjax needs Python 3.11 or later. Name one: make demo PYTHON=python3.12")
 
 .PHONY: demo test test-slow lint check-install docs install
 
@@ -26,6 +27,6 @@ docs: install
 install: .venv/installed
 
 .venv/installed: setup.cfg requirements.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || { $(PYTHON) -c '$(NEW_ENOUGH)' && $(PYTHON) -m venv .venv; }
 	$(BIN)/pip install -q -r requirements.txt
 	touch $@

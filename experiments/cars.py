@@ -3,18 +3,22 @@
 python -m experiments.cars --source=DIR --workdir=runs/cars [--preset=NAME]
 """
 
+import logging
+
 from experiments.command import run, show_skipped
 from experiments.training_command import TrainingCommand
 from fbjax.data.cars import load_cars
 from fbjax.errors import require
 from fbjax.training.classification import ClassifierSettings, train_classifier
 
+_log = logging.getLogger("fbjax.cars")
+
 
 def build_command() -> TrainingCommand:
     """The command's flags."""
     command = TrainingCommand(__doc__, ("cars_",), "cars_quick", defining_flag="widths")
     command.data_flags("A copy with the devkit, with cars_annos.mat, or in class folders.")
-    command.flag("crop", bool, True, "Cut each image to its annotated box. --nocrop does not.")
+    command.flag("crop", bool, True, "Cut each image to its box. cars_quick has --nocrop.")
     command.flag("image_size", int, 64, "The side to which images are stretched.")
     command.flags_for(ClassifierSettings)
     return command
@@ -27,6 +31,8 @@ def main(arguments: list[str]) -> None:
     values, settings = command.values, command.settings(ClassifierSettings)
     require(values.source, "Give --source, a copy of Stanford Cars. It has no official download.")
     command.join_hosts()
+    if not values.crop:
+        _log.info("Using whole images. If they are not yet cropped to the car, pass --crop.")
     data = load_cars(values.source, values.image_size, values.crop, values.data_dir)
     show_skipped(data.skipped)
     train_classifier(settings, data, command.workdir)

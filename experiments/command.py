@@ -68,6 +68,10 @@ class Command:
             self.flag(field.name, hints[field.name], field.default, description)
             self._detail |= {field.name} if detail else set()
 
+    def hide(self, *names: str) -> None:
+        """Leaves flags that do not suit the command out of its help."""
+        self._help = {name: text for name, text in self._help.items() if name not in names}
+
     def settings(self, cls: type[T]) -> T:
         """The settings that the flags give."""
         return from_flat(cls, self.values.flag_values_dict())
@@ -76,8 +80,13 @@ class Command:
         """The packaged presets that suit this command."""
         return sorted(p.stem for p in CONFIGS.glob("*.cfg") if p.stem.startswith(self.presets))
 
-    def expand(self, arguments: Sequence[str], above: tuple[Path, ...] = ()) -> list[str]:
-        """Replaces each --preset and --flagfile by its flags, in place, so later flags win."""
+    def expand(
+        self, arguments: Sequence[str], packaged: bool = True, above: tuple[Path, ...] = ()
+    ) -> list[str]:
+        """Replaces each --preset and --flagfile by its flags, in place, so later flags win.
+
+        Without `packaged`, the packaged presets are dropped, which leaves the user's own flags.
+        """
         expanded, rest = [], iter(arguments)
         for argument in rest:
             name, has_value, value = argument.lstrip("-").partition("=")
@@ -91,7 +100,8 @@ class Command:
             path = CONFIGS / f"{value}.cfg" if name == "preset" else Path(value).expanduser()
             if path.resolve() in above:
                 raise SettingsError(f"The flagfile {path} includes itself.")
-            expanded += self.expand(_read_flagfile(path), (*above, path.resolve()))
+            if packaged or path.resolve().parent != CONFIGS.resolve():
+                expanded += self.expand(_read_flagfile(path), packaged, (*above, path.resolve()))
         return expanded
 
     def parse(self, arguments: Sequence[str]) -> list[str]:

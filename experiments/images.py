@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> None:
     if values.init_from:  # The model's own shape replaces the preset's, but not the user's flags.
         parent = load_as(Classifier, values.init_from)
         inherited = vars(parent.architecture) | {"image_size": parent.pixels.size}
-        own = command.expand([a for a in arguments if not a.startswith("--preset=")])
+        own = command.expand(arguments, packaged=False)
         typed = {flag.lstrip("-").partition("=")[0].removeprefix("no") for flag in own}
         for name in inherited.keys() - typed - {"precision", "remat"}:
             values[name].value = inherited[name]

@@ -7,7 +7,7 @@ from experiments.command import run, show_skipped
 from experiments.training_command import TrainingCommand
 from fbjax.data.mpii import load_mpii
 from fbjax.errors import require
-from fbjax.training.pose import PoseSettings, train_pose
+from fbjax.training.pose import CLASSIFIER_ONLY, PoseSettings, train_pose
 
 
 def build_command() -> TrainingCommand:
@@ -16,6 +16,7 @@ def build_command() -> TrainingCommand:
     command.data_flags("A copy of MPII: images/, with annot/, annotations/ or the official .mat.")
     command.flag("image_size", int, 256, "The side to which each person's window is resized.")
     command.flags_for(PoseSettings)
+    command.hide(*CLASSIFIER_ONLY)
     return command
 
 

@@ -1,6 +1,8 @@
 """Runs the comparison behind a table or figure of the papers. The same command again resumes it.
 
-python -m experiments.study [--scale=small] [--source=PATH] STUDY...
+python -m experiments.study [--scale=small] [--source=PATH] STUDY... [-- FLAG...]
+
+Flags after -- go to every run.
 """
 
 import importlib
@@ -29,27 +31,27 @@ def _record(path: Path, run: SavedRun) -> None:
     write_text(path, json.dumps(rounded) + "\n")
 
 
-def _train(suite: Suite, name: str, seed: int, values: Any) -> SavedRun:
+def _train(suite: Suite, name: str, seed: int, values: Any, extra: list[str]) -> SavedRun:
     """Trains a run, after those that it needs. Studies that name the same run share it."""
     root = Path(values.workdir).expanduser() / f"{suite.name}_{values.scale}"
     folder, flags = root / name / f"seed{seed}", suite.flags(name, values.scale)
     needed = {other: root / other / "seed0" for other in suite.needs(name, values.scale)}
     for other in needed:
-        _train(suite, other, 0, values)
+        _train(suite, other, 0, values, extra)
     _log.info("\n%s, seed %d", name, seed)
-    data = [
-        f"--{flag}={values[flag].value}" for flag in ("source", "data_dir") if values[flag].value
-    ]
+    trainer = importlib.import_module(f"experiments.{suite.command}")
+    given = [flag for flag in ("source", "data_dir") if values[flag].value]
+    data = [f"--{x}={values[x].value}" for x in given if x in trainer.build_command().values]
     arguments = [
         *(flag.format(**needed) for flag in flags),
         f"--seed={seed}",
         f"--workdir={folder}",
     ]
-    importlib.import_module(f"experiments.{suite.command}").main(arguments + data)
+    trainer.main(arguments + data + extra)
     jax.clear_caches()
     saved = SavedRun.read(folder)._replace(name=name)
     if values.record:
-        _record(Path(values.record) / root.name / f"{name}.seed{seed}.json", saved)
+        _record(Path(values.record).expanduser() / root.name / f"{name}.seed{seed}.json", saved)
     return saved
 
 
@@ -63,7 +65,8 @@ def main(arguments: list[str]) -> None:
     command.flag("source", str, "", "The data, as the training command takes it.")
     command.flag("data_dir", str, "", "The TFDS cache.")
     command.flag("record", str, "", "A folder that gets a copy of each run's results.")
-    studies, values = command.parse(arguments), command.values
+    end = [*arguments, "--"].index("--")
+    studies, values, extra = command.parse(arguments[:end]), command.values, arguments[end + 1 :]
     require(studies, "Name a study. --help lists them.")
     for study in studies:
         require(study in suites, f"There is no study {study!r}. --help lists them.")
@@ -73,7 +76,7 @@ def main(arguments: list[str]) -> None:
         seeds = sorted(
             (seed, i) for i, name in enumerate(names) for seed in range(suite.seeds.get(name, 1))
         )
-        runs = [_train(suite, names[index], seed, values) for seed, index in seeds]
+        runs = [_train(suite, names[index], seed, values, extra) for seed, index in seeds]
         page = Path(values.workdir).expanduser() / f"{study}_{values.scale}.html"
         write_page(page, suite.studies[study][0], runs)
         print(f"Study: {page}")

@@ -10,7 +10,7 @@ from fbjax.data.folders import load_folders
 from fbjax.data.image_files import fit_square, open_image
 from fbjax.data.image_set import ImageData
 from fbjax.data.mat_file import as_list, read_mat
-from fbjax.data.records import Source, file_state, load_through_cache
+from fbjax.data.records import Source, check_image_size, file_state, load_through_cache
 from fbjax.errors import DataError, require
 
 _NAME = "Stanford Cars"
@@ -86,7 +86,7 @@ def load_cars(
       crop: Cut each image to its annotated box first.
       data_dir: The TFDS cache.
     """
-    require(4 <= image_size <= 1024, f"image_size must be from 4 to 1024, not {image_size}.")
+    check_image_size(image_size)
     source = Path(source).expanduser()
     if not source.is_dir():
         raise DataError(f"{source} is not a folder. Check --source.")

@@ -15,9 +15,9 @@ from fbjax.data.image_files import (
     visible_entries,
 )
 from fbjax.data.image_set import ImageData
-from fbjax.data.records import Source, file_state, load_through_cache
+from fbjax.data.records import Source, check_image_size, file_state, load_through_cache
 from fbjax.data.taxonomy_file import read_taxonomy
-from fbjax.errors import DataError, require
+from fbjax.errors import DataError
 from fbjax.feedback.taxonomy import Taxonomy
 
 _TRAIN = ("train", "training")
@@ -108,7 +108,7 @@ def load_folders(
       data_dir: The TFDS cache.
       stretch: Stretch each whole image to the square instead.
     """
-    require(4 <= image_size <= 1024, f"image_size must be from 4 to 1024, not {image_size}.")
+    check_image_size(image_size)
     source = Path(source).expanduser()
     splits = _split_folders(source)
     files = {

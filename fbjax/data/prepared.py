@@ -10,9 +10,16 @@ from PIL import Image
 
 from fbjax.data.image_files import fit_square, read_image
 from fbjax.data.image_set import ImageData
-from fbjax.data.records import Source, cache_folder, file_state, load_through_cache, reading_cache
+from fbjax.data.records import (
+    Source,
+    cache_folder,
+    check_image_size,
+    file_state,
+    load_through_cache,
+    reading_cache,
+)
 from fbjax.data.taxonomy_file import read_taxonomy
-from fbjax.errors import DataError, require
+from fbjax.errors import DataError
 from fbjax.feedback.taxonomy import Taxonomy
 
 
@@ -63,7 +70,7 @@ def load_prepared(
 
     Its 'test' split is the test set if it has labels, else its 'validation' split.
     """
-    require(4 <= image_size <= 1024, f"image_size must be from 4 to 1024, not {image_size}.")
+    check_image_size(image_size)
     folder = _find(name, cache_folder(data_dir))
     if not any(folder.glob("*.array_record*")):
         raise DataError(f"{folder} is not ArrayRecord. Prepare it with --file_format=array_record.")

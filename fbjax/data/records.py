@@ -18,7 +18,7 @@ import tensorflow_datasets as tfds
 import tqdm
 
 from fbjax.data.image_set import ImageData, ImageSet, hold_out
-from fbjax.errors import DataError, FbjaxError
+from fbjax.errors import DataError, FbjaxError, require
 from fbjax.feedback.taxonomy import Taxonomy
 from fbjax.storage import writing
 
@@ -36,6 +36,11 @@ class Source(NamedTuple):
 
     taxonomy: Taxonomy | None
     splits: Mapping[str, Iterable[tuple[np.ndarray, int] | DataError]]
+
+
+def check_image_size(size: int) -> None:
+    """Refuses a side that would make a useless or a vast cache."""
+    require(4 <= size <= 1024, f"image_size must be from 4 to 1024, not {size}.")
 
 
 def cache_folder(data_dir: str | Path | None) -> Path:

@@ -52,7 +52,7 @@ class Architecture(Settings):
     )
     aux_heads: bool = setting(False, "Give each of those exits a head of its own.")
     precision: str = setting("float32", "The type to compute in.", choices=("float32", "bfloat16"))
-    remat: bool = setting(False, "Recompute each iteration in the backward pass, to save memory.")
+    remat: bool = setting(False, "Recompute each feedback iteration in the backward pass.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

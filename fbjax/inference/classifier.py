@@ -28,11 +28,11 @@ class Classifier:
     """Made by `fbjax.load`.
 
     Its methods take images as uint8 [N, H, W, 3], as a list of paths or of uint8 [H, W, 3]
-    arrays, or as one file or folder. Each is cropped to its central square and resized.
+    arrays, or as one file or folder. Each is cropped to its central square and resized, or for a
+    Cars model stretched.
 
     Attributes:
       architecture, taxonomy, pixels: The network's shape, its classes and its input.
-      variables: The Flax variables.
     """
 
     KIND = "classifier"
@@ -46,10 +46,15 @@ class Classifier:
         outcomes: Outcomes | None = None,
     ):
         self.architecture, self.taxonomy, self.pixels = architecture, taxonomy, pixels
-        self.variables, self._outcomes = variables, outcomes
+        self._variables, self._outcomes = variables, outcomes
         self._network = build_network(architecture, len(taxonomy.class_names))
         self._stepper = Stepper(self._network, variables, pixels)
         self._thresholds = functools.lru_cache(self._find_thresholds)
+
+    @property
+    def variables(self) -> Any:
+        """The Flax variables, to read."""
+        return self._variables
 
     @property
     def class_names(self) -> tuple[str, ...]:

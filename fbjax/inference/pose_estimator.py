@@ -31,7 +31,6 @@ class PoseEstimator:
 
     Attributes:
       architecture, pixels: The network's shape and its input.
-      variables: The Flax variables.
       joint_names: In the order of the positions.
     """
 
@@ -39,12 +38,17 @@ class PoseEstimator:
     joint_names = JOINTS
 
     def __init__(self, architecture: Architecture, pixels: PixelFormat, variables: Any):
-        self.architecture, self.pixels, self.variables = architecture, pixels, variables
+        self.architecture, self.pixels = architecture, pixels
         self._network = network = Hourglass(architecture)
         self._variables = jax.device_put(variables)
         self._positions = tuned_jit(
             lambda v, windows: heat_maps.decode(network.apply(v, pixels.normalize(windows)))  # type: ignore[arg-type]
         )
+
+    @property
+    def variables(self) -> Any:
+        """The Flax variables, to read."""
+        return self._variables
 
     @functools.cached_property
     def macs(self) -> list[int]:

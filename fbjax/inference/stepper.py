@@ -12,7 +12,7 @@ from fbjax.feedback.baselines import Network
 from fbjax.feedback.network import State
 from fbjax.runtime import tuned_jit
 
-# Every batch is padded to one of these, so a model compiles at most twice as many programs.
+# Every batch is padded to one of these, so few programs are ever compiled.
 BATCH_SIZES = (1, 4, 16, 64, 128)
 
 

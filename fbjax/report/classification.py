@@ -13,12 +13,18 @@ def summary(run: SavedRun) -> Table:
     """The test figures of each iteration."""
     results = run.results
     keys = list(_COLUMNS)[: 4 if results["groups"] else 2]
+    feedback = run.settings["network"] == "feedback"
     rows = [
-        [t + 1, f"{macs / 1e6:.1f}", *(percent(results[key][t]) for key in keys)]
+        [
+            t + 1 if feedback else results["virtual_depth"][t],
+            f"{macs / 1e6:.1f}",
+            *(percent(results[key][t]) for key in keys),
+        ]
         for t, macs in enumerate(results["macs"])
     ]
     caption = f"{run.name}: % of the {results['images']['test']:,} test images of {results['data']}"
-    return Table(caption, ["Iteration", "M multiply-adds", *(_COLUMNS[key] for key in keys)], rows)
+    header = ["Iteration" if feedback else "Depth", "M multiply-adds"]
+    return Table(caption, [*header, *(_COLUMNS[key] for key in keys)], rows)
 
 
 def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) -> Picture:
@@ -32,7 +38,9 @@ def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) 
 
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, with the paper's Figures 5 to 8, then the curves."""
-    yield from map(summary, runs)
+    tables = list(map(summary, runs))
+    lead, rest = (tables, []) if len(runs) <= 2 else ([], tables)  # Many would bury the figures.
+    yield from lead
     yield against_depth(runs, "top1", "Test top-1 of each prediction", "Top-1")
     yield curves.against_cost(runs, "top1", "Top-1")
     if grouped := [run for run in runs if run.results["groups"]]:
@@ -42,3 +50,4 @@ def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     shown = curves.first_of_each_name(runs)
     yield from map(representations.neighbours, shown)
     yield from (representations.timed_tsne(run) for run in shown if "tsne_points" in run.samples)
+    yield from rest

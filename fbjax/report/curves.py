@@ -34,7 +34,7 @@ def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[
         else:
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
     caption = f"Validation {label} during training"
-    if any(run.settings["first_only_share"] for run in runs):
+    if any(run.settings["first_only_share"] and run.results["macs"][1:] for run in runs):
         caption += ", which begins with the first iteration alone"
     yield line_chart(caption, lines, "Step", f"{label} (%)")
     losses = [Line(run.name, *run.curve("loss")) for run in runs]

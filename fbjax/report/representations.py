@@ -20,7 +20,7 @@ def neighbours(run: SavedRun) -> Picture:
         run.samples[f"neighbour_{k}"] for k in ("images", "labels", "kinship")
     )
     titles = ["Query", *(f"Depth {depth}" for depth in run.results["virtual_depth"])]
-    columns = np.unique(np.linspace(0, len(titles) - 1, 5).round().astype(int))
+    columns = [0, *np.unique(np.linspace(1, len(titles) - 1, 4).round().astype(int))]
     with charts.figure_style():
         figure = charts.new_figure(height=0.6 + 1.05 * len(images))
         grid = figure.subplots(len(images), len(columns), squeeze=False)

@@ -17,7 +17,7 @@ from fbjax.errors import DataError, require
 from fbjax.feedback import cost
 from fbjax.feedback.baselines import AUX_HEAD, build_network
 from fbjax.feedback.ends import Prediction
-from fbjax.feedback.losses import Objective, feedback_loss
+from fbjax.feedback.losses import Objective, feedback_loss, iteration_weights
 from fbjax.feedback.metrics import classification_metrics
 from fbjax.inference.calibration import Outcomes
 from fbjax.inference.classifier import Classifier
@@ -98,7 +98,7 @@ class Classification(Supervised):
         require(
             not differing,
             f"To fine-tune {self.settings.init_from}, keep its architecture: "
-            + ", ".join(f"{name}={theirs[name]}" for name in differing),
+            + " ".join(f"--{k}={','.join(map(str, np.ravel(theirs[k])))}" for k in differing),
         )
         same_classes = parent.class_names == self.data.taxonomy.class_names
         require(same_classes or not self.settings.aux_only, "aux_only needs the model's classes.")
@@ -131,6 +131,9 @@ class Classification(Supervised):
             inherited = {name: x for name, x in inherited.items() if ".dense." not in name}
         arrays = storage.name_leaves(fresh) | inherited
         return storage.fill_tree(fresh, arrays, Path(self.settings.init_from))
+
+    def loss_weight(self, stage: int) -> float:
+        return float(iteration_weights(stage, self.settings.objective).sum())
 
     def update(
         self, stage: int, state: TrainState, batch: Any, key: jax.Array

@@ -22,6 +22,7 @@ from fbjax.training import loop
 from fbjax.training.checkpoints import Progress
 from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
 
+CLASSIFIER_ONLY = ("views", "logit_carry", "average", "head_width", "exits", "aux_heads")
 _SHOWN = 5
 
 
@@ -34,7 +35,7 @@ class PoseSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("views", "logit_carry", "average", "head_width", "exits"):
+        for name in CLASSIFIER_ONLY:
             require(not getattr(self.architecture, name), f"An Hourglass has no {name}.")
 
 

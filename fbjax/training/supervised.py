@@ -108,12 +108,16 @@ class Supervised:
             return None
         return 1 if progress.step < self._first_only_steps else self.settings.architecture.answers
 
+    def loss_weight(self, stage: int) -> float:
+        """The sum of the iterations' weights in the loss."""
+        return stage
+
     def descend(
         self, state: TrainState, images: jax.Array, stage: int, judge: Callable, train: bool = True
     ) -> tuple[TrainState, dict[str, jax.Array]]:
         """One step on the 'loss' among the metrics that `judge` gives a prediction.
 
-        The loss is reported for one iteration, so that its curve does not jump between stages.
+        The loss is reported as a mean over iterations, so that it does not jump between stages.
         """
 
         def loss_of(params: Any) -> tuple[jax.Array, Any]:
@@ -123,7 +127,7 @@ class Supervised:
             metrics = judge(prediction)
             return metrics["loss"], (
                 new["batch_stats"],
-                metrics | {"loss": metrics["loss"] / stage},
+                metrics | {"loss": metrics["loss"] / self.loss_weight(stage)},
             )
 
         grads, (statistics, metrics) = jax.grad(loss_of, has_aux=True)(state.params)

@@ -73,6 +73,7 @@ def test_folders_train_to_a_model_that_can_be_fine_tuned(tiny_run, tmp_path, cap
         f"--source={source}",
         f"--taxonomy={tmp_path / 'groups.csv'}",
         f"--init_from={tiny_run}",
+        *("--flagfile", str(CONFIGS / "images_quick.cfg")),
     ]
     flags += ["--steps=2", "--optimizer=sgd", "--learning_rate=1e-9", "--first_only_share=0"]
     images.main([*flags, f"--workdir={tmp_path / 'run'}"])

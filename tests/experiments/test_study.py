@@ -52,11 +52,12 @@ def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypa
     suite = Suite("toy", "images", scales, runs, {"tuning": ["Tuning", "tuned", "large"]})
     monkeypatch.setattr(study, "read_suites", lambda: [suite])
     source = tiny.write_folders(tmp_path / "images")
+    monkeypatch.setenv("HOME", str(tmp_path))
     study.main(
-        ["tuning", f"--source={source}", f"--workdir={tmp_path}", f"--record={tmp_path / 'kept'}"]
+        ["tuning", f"--source={source}", "--workdir=~", "--record=~/kept", "--", "--steps=3"]
     )
     assert (
         json.loads((tmp_path / "kept/toy_small/base.seed0.json").read_text())["results"]["steps"]
-        == 2
+        == 3
     )
     assert "tuned" in (tmp_path / "tuning_small.html").read_text("utf-8")

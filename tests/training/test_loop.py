@@ -6,6 +6,7 @@ import signal
 import struct
 
 import chex
+import jax
 import numpy as np
 import pytest
 from tensorboardX.proto import event_pb2
@@ -51,6 +52,14 @@ def test_a_run_learns_and_scores_every_test_image(tiny_run):
     assert results["images"] == {"train": 720, "validation": 120, "calibration": 360, "test": 203}
     for key in ("top1", "top5", "coarse_top1", "compliance"):
         assert len(results[key]) == len(results[f"val_{key}"]) == len(results["macs"]) == 3
+
+
+@pytest.mark.parametrize("objective", [{}, {"last_only": True}, {"discount": 0.5}], ids=str)
+def test_the_reported_loss_starts_near_chance_whatever_the_weights(objective):
+    task, key = Classification(tiny.settings(**objective), tiny.data()), jax.random.key(0)
+    step = jax.jit(task.update, static_argnums=0)
+    _, metrics = step(3, task.initial_state(key), next(task.batches(0)), key)
+    assert metrics["loss"] == pytest.approx(np.log(4), rel=0.15)
 
 
 def test_events_hold_the_validation_curves(tiny_run):
