@@ -14,7 +14,7 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fbjax import runtime, storage
-from fbjax.allocator import release_freed_memory
+from fbjax.allocator import in_one_block, release_freed_memory
 from fbjax.errors import TrainingError
 from fbjax.report.page import write_report
 from fbjax.training import sharding
@@ -26,6 +26,7 @@ from fbjax.training.run_settings import RunSettings
 
 _log = logging.getLogger(__name__)
 _STEPS_AHEAD = 2  # The host may queue this many steps, so the devices never wait for it.
+_LARGE_STEP_BYTES, _SECONDS_TO_FREE = 500_000_000, 0.005
 _STEPS_TO_AGREE = 20  # Hosts must stop together, and asking each other makes the devices wait.
 
 
@@ -82,13 +83,24 @@ def training_step(task: Task) -> Any:
 
 
 def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
-    """`training_step` for one stage. The compiler's memory is given back before it runs."""
+    """`training_step` for one stage, kept from holding more memory than it needs on a CPU."""
     lowered = training_step(task).lower(stage, *inputs)
     release_freed_memory()
     compiled = lowered.compile()
     del lowered
     release_freed_memory()
-    return compiled
+    size = compiled.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
+    if size < _LARGE_STEP_BYTES:
+        return compiled
+
+    def alone(*inputs: Any) -> Any:
+        # XLA frees a step's memory just after its results are ready. A step that started sooner
+        # would take as much again. Beside so long a step, the wait costs little.
+        results = jax.block_until_ready(compiled(*inputs))
+        time.sleep(_SECONDS_TO_FREE)
+        return results
+
+    return in_one_block(alone, size)
 
 
 def train(task: Task, workdir: str | Path) -> dict[str, Any]:
@@ -186,9 +198,7 @@ class _Run:
         progress, window = self.progress, self.progress.window
         means = {name: float(np.mean([step[name] for step in window])) for name in window[-1]}
         row = {"step": progress.step, "seconds": progress.seconds, **means}
-        release_freed_memory()
         row |= self.task.review(self.state, progress)
-        release_freed_memory()
         progress.history.append(row)
         progress.window = []
         sharding.on_primary(write_events, self.folder / "events", [row], append=True)
@@ -199,7 +209,6 @@ class _Run:
     def _save(self) -> None:
         self._catch_up()
         sharding.on_primary(save_checkpoint, self.folder / "checkpoints", self.state, self.progress)
-        release_freed_memory()
         self._lap()
 
     def write_results(self, model: Any, results: dict, samples: dict) -> None:

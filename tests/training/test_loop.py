@@ -62,6 +62,12 @@ def test_the_reported_loss_starts_near_chance_whatever_the_weights(objective):
     assert metrics["loss"] == pytest.approx(np.log(4), rel=0.15)
 
 
+def test_steps_that_run_one_at_a_time_give_the_same_run(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_LARGE_STEP_BYTES", 0)
+    train(tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+
+
 def test_events_hold_the_validation_curves(tiny_run):
     content, found = next((tiny_run / "events").iterdir()).read_bytes(), {}
     while content:
