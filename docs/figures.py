@@ -6,11 +6,11 @@ import numpy as np
 import sklearn.datasets
 
 import fbjax
-from docs.records import measurement, recorded
+from docs.records import measurement, recorded, suite
 from experiments.command import preset_settings
 from fbjax.data.image_files import read_image
 from fbjax.feedback.cost import count_macs
-from fbjax.report import charts, sorting
+from fbjax.report import charts, classification, sorting
 from fbjax.report.charts import Line, Picture, line_chart
 
 
@@ -54,6 +54,12 @@ def _paper_costs() -> np.ndarray:
     return np.divide(count_macs(fbjax.FeedbackNetwork(shape, 100), 32), 1e6)
 
 
+def _early() -> Iterator[tuple[str, Picture]]:
+    runs = recorded("cifar_small", *suite("cifar").runs_of("early", "small"))
+    for key, label in (("top1", "Test top-1"), ("compliance", "Test compliance")):
+        yield f"early_{key}", classification.against_depth(runs, key, "", label)
+
+
 def _sorting() -> Iterator[tuple[str, Picture]]:
     def runs(*names: str) -> list:
         return recorded("sorting_small", *names)
@@ -85,4 +91,5 @@ def pictures() -> Iterator[tuple[str, Picture]]:
     """Each figure, with the name of its file."""
     yield "refining", _refining()
     yield "accuracy_against_cost", _accuracy_against_cost()
+    yield from _early()
     yield from _sorting()

@@ -7,12 +7,17 @@ from docs import figures, tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-_BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def with_tables(page: str) -> str:
-    """Fills each marked block with the function of that name in `tables`."""
-    return _BLOCK.sub(lambda m: f"{m[1]}{getattr(tables, m[2])().markdown()}\n{m[3]}", page)
+    """Fills each marked block. Its marker names a function in `tables`, then any arguments."""
+
+    def fill(block: re.Match) -> str:
+        name, *arguments = block[2].split()
+        return f"{block[1]}{getattr(tables, name)(*arguments).markdown()}\n{block[3]}"
+
+    return _BLOCK.sub(fill, page)
 
 
 if __name__ == "__main__":

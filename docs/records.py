@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from experiments.suites import Suite, read_suites
 from fbjax.report.saved_run import SavedRun
 
 FOLDER = Path(__file__).parent / "results"
@@ -14,10 +15,15 @@ def measurement(name: str) -> Any:
     return json.loads((FOLDER / f"{name}.json").read_text("utf-8"))
 
 
-def recorded(suite: str, *names: str) -> list[SavedRun]:
+def suite(name: str) -> Suite:
+    """The studies behind some of the records."""
+    return next(each for each in read_suites() if each.name == name)
+
+
+def recorded(folder: str, *names: str) -> list[SavedRun]:
     """Every seed of these runs, as `experiments.study --record` wrote them."""
     return [
         SavedRun(name, samples={}, **json.loads(path.read_text("utf-8")))
         for name in names
-        for path in sorted((FOLDER / suite).glob(f"{name}.seed*.json"))
+        for path in sorted((FOLDER / folder).glob(f"{name}.seed*.json"))
     ]

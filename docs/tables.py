@@ -3,13 +3,11 @@
 import statistics
 
 from benchmarks import speed as speed_benchmark
-from docs.records import measurement, recorded
-from experiments.suites import read_suites
+from docs import claims
+from docs.records import measurement, recorded, suite
+from fbjax.report import pose as pose_report
 from fbjax.report.charts import Table, percent
-
-
-def _runs_of(suite: str) -> list[str]:
-    return next(list(each.runs) for each in read_suites() if each.name == suite)
+from fbjax.report.saved_run import SavedRun
 
 
 def shipped() -> Table:
@@ -33,7 +31,14 @@ def shipped() -> Table:
 def presets() -> Table:
     """The laptop presets."""
     rows = []
-    for name in ("digits", "cifar_quick", "folders", "cars_scratch", "cars_fine_tuned"):
+    for name in (
+        "digits",
+        "cifar_quick",
+        "cars_quick",
+        "folders",
+        "cars_scratch",
+        "cars_fine_tuned",
+    ):
         run = measurement(name)
         seconds, images = run["train_seconds"] + run["compile_seconds"], run["images"]
         scores = ", ".join(map(percent, run["top1"]))
@@ -43,6 +48,66 @@ def presets() -> Table:
     return Table(
         "", ["Run", "Training images", "Test images", "Test top-1 by iteration", "Seconds"], rows
     )
+
+
+def verdicts(group: str) -> Table:
+    """Claims of Feedback Networks, beside what the small studies found."""
+    rows = []
+    for claim in claims.CLAIMS[group]:
+        ours = claims.scores(claim)
+        paper = "{:g} vs {:g}".format(*claim.paper) if claim.paper else "Not in its text"
+        runs = f"`{claim.better}` vs `{claim.worse}`"
+        rows.append(
+            [claim.text, runs, paper, "{} vs {}".format(*ours), claims.verdict(claim, *ours)]
+        )
+    return Table("", ["Claim", "Runs", "The paper", "Ours, at small scale", "Verdict"], rows)
+
+
+def noise() -> Table:
+    """The runs that have several seeds."""
+    rows = [
+        [f"`{run}`", ", ".join(f"{x:.1f}" for x in claims.score("cifar", run).seeds)]
+        for run in claims.SEEDED
+    ]
+    rows.append(["Pooled deviation", f"{claims.seed_deviation():.2f}"])
+    return Table("", ["Run", "Last top-1 of seeds 0, 1 and 2"], rows)
+
+
+def _ends(run: str, *keys: str) -> list[str]:
+    if not (seeds := recorded("cifar_small", run)):
+        return [f"`{run}`", "", *["Not run"] * len(keys)]
+    macs = seeds[0].results["macs"][-1]
+    return [
+        f"`{run}`",
+        f"{macs / 1e6:.1f}",
+        *(str(claims.score("cifar", run, key)) for key in keys),
+    ]
+
+
+def endpoints() -> Table:
+    """All of Table 6."""
+    rows = [
+        [*_ends(run, "top1", "top5"), *(f"{x:.2f}" for x in paper)]
+        for run, paper in claims.ENDPOINTS.items()
+    ]
+    header = ["Run", "M multiply-adds", "Our top-1", "Our top-5"]
+    return Table("", [*header, "The paper's top-1", "The paper's top-5"], rows)
+
+
+def supplement() -> Table:
+    """The comparisons for which the paper's text has no figures."""
+    runs = [run for study in ("depth", "cells") for run in suite("cifar").runs_of(study, "small")]
+    rows = [_ends(run, "top1", "top5") for run in runs]
+    return Table("", ["Run", "M multiply-adds", "Top-1", "Top-5"], rows)
+
+
+def pose() -> Table:
+    """The laptop Hourglass."""
+    run = measurement("pose_quick")
+    table = pose_report.summary(SavedRun("", {}, run, [], {}))
+    mean_pose = ["Mean pose", *[""] * (len(table.header) - 1)]
+    mean_pose[table.header.index("Mean")] = percent(run["mean_pose_pckh"])
+    return table._replace(rows=[*table.rows, mean_pose])
 
 
 def anytime() -> Table:
@@ -110,7 +175,7 @@ def sorting_study() -> Table:
         return f"{middle} ({min(values):{form}} to {max(values):{form}})" if values[1:] else middle
 
     rows = []
-    for name in _runs_of("sorting"):
+    for name in suite("sorting").runs:
         runs = recorded("sorting_small", name)
         results, length = [run.results for run in runs], runs[0].settings["length"]
         shares = [each["accuracy_by_length"] for each in results]
