@@ -39,7 +39,7 @@ def _stepping(task: Any, stage: Any) -> Workload:
 def training(*flags: str) -> Workload:
     """A step of a classifier, with its augmentation and optimiser."""
     task = _classification(*flags)
-    return _stepping(task, task.settings.architecture.answers)
+    return _stepping(task, range(task.settings.architecture.answers))
 
 
 def prediction(batch: int, *flags: str) -> Workload:

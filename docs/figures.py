@@ -34,7 +34,7 @@ def _refining() -> Picture:
 
 
 def _accuracy_against_cost() -> Picture:
-    ours, quoted = measurement("cifar_polish"), {"markerfacecolor": "white", "linestyle": ":"}
+    ours, quoted = measurement("cifar_efficient"), {"markerfacecolor": "white", "linestyle": ":"}
     lines = [
         Line("fbjax, measured", np.divide(ours["macs"], 1e6), np.multiply(ours["top1"], 100)),
         # The paper's Table 4, at the cost of `cifar_fb48` by our count.

@@ -12,7 +12,7 @@ from fbjax.report.saved_run import SavedRun
 
 def shipped() -> Table:
     """The shipped classifier on the test set."""
-    run = measurement("cifar_polish")
+    run = measurement("cifar_efficient")
     top1, errors = run["top1"], run["top1_gain_error"]
     rows = [
         [
@@ -26,6 +26,16 @@ def shipped() -> Table:
     ]
     header = ["Iteration", "M multiply-adds", "Top-1", "Gain", "Top-5", "Coarse", "Compliance"]
     return Table("", [*header, "Validation top-1"], rows)
+
+
+def design() -> Table:
+    """The shipped design's narrow copy, beside a ResNet and itself less each part."""
+    rows = []
+    for run in recorded("design_small", *suite("design").runs):
+        results = run.results
+        scores = (", ".join(map(percent, results[key])) for key in ("val_top1", "top1"))
+        rows.append([f"`{run.name}`", f"{results['macs'][-1] / 1e6:.1f}", *scores])
+    return Table("", ["Run", "M multiply-adds", "Validation top-1", "Test top-1"], rows)
 
 
 def presets() -> Table:

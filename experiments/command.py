@@ -27,10 +27,13 @@ _DEFINE: dict[type, Any] = {
 }
 
 
-class _IntegerList(flags.ArgumentParser):
+class _NumberList(flags.ArgumentParser):
+    def __init__(self, kind: type):
+        self.kind = kind
+
     def parse(self, argument: Any) -> Any:
         parts = argument.split(",") if isinstance(argument, str) else argument
-        return tuple(int(part) for part in parts if part != "")
+        return tuple(self.kind(part) for part in parts if part != "")
 
 
 class Command:
@@ -48,11 +51,12 @@ class Command:
         self._detail: set[str] = set()
 
     def flag(self, name: str, kind: Any, default: Any, description: str) -> None:
-        """Defines a flag of type bool, int, float, str or tuple[int, ...]."""
+        """Defines a flag of type bool, int, float, str, or a tuple of numbers."""
         self._help[name] = description
         options = {"flag_values": self.values, "module_name": __name__}
         if typing.get_origin(kind) is tuple:
-            flags.DEFINE(_IntegerList(), name, default, description, serializer=None, **options)  # type: ignore[call-overload]
+            parser = _NumberList(typing.get_args(kind)[0])
+            flags.DEFINE(parser, name, default, description, serializer=None, **options)  # type: ignore[call-overload]
         else:
             _DEFINE[kind](name, default, description, **options)
 

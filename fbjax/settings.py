@@ -6,7 +6,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from fbjax.errors import require
+from fbjax.errors import StorageError, require
 
 T = TypeVar("T")
 
@@ -53,6 +53,8 @@ def _check(field: dataclasses.Field, value: Any) -> None:
 def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
     """Undoes `dataclasses.asdict`. A field that `values` lacks takes its default."""
     hints = typing.get_type_hints(cls)
+    if unknown := ", ".join(sorted(values.keys() - hints.keys())):
+        raise StorageError(f"Saved settings that this fbjax lacks: {unknown}. Upgrade fbjax.")
     return cls(
         **{
             name: from_dict(hints[name], value) if isinstance(value, Mapping) else value

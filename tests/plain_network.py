@@ -1,6 +1,7 @@
 """The Feedback Networks equations in float64 NumPy, with loops and no code from fbjax."""
 
 import numpy as np
+from PIL import Image
 
 
 def convolve(x, kernel, stride):
@@ -86,8 +87,17 @@ def head(weights, x):
     return relu(x).mean((1, 2)) @ weights["dense"]["kernel"] + weights["dense"]["bias"]
 
 
-def feedback_logits(params, shape, images, iterations, carried=None):
-    """Logits in training mode. `carried` holds still the logits that pass on with no gradient."""
+def resize(x, size):
+    """By the weights that Pillow gives each pixel."""
+    for axis, new in enumerate(size, 1):
+        pixels = Image.fromarray(np.eye(x.shape[axis], dtype=np.float32))
+        weights = np.asarray(pixels.resize((x.shape[axis], new), Image.Resampling.BICUBIC))
+        x = np.moveaxis(np.tensordot(weights, x, (1, axis)), 0, axis)
+    return x
+
+
+def feedback_logits(params, shape, images, iterations):
+    """Logits in training mode."""
     gates = {"paper": paper_gates, "light": light_gates}[shape.gates]
     count = {"lstm": 4, "gru": 3, "ligru": 2, "rnn": 1}[shape.cell]
     depth = len(shape.widths) // shape.stack
@@ -100,10 +110,15 @@ def feedback_logits(params, shape, images, iterations, carried=None):
             x = x[:, :, ::-1] if t % 2 else x
             history = [[h[:, :, ::-1] for h in past] for past in history]
             memory = [c[:, :, ::-1] if np.ndim(c) else c for c in memory]
+        zoom = shape.zooms[min(t, len(shape.zooms) - 1)]
+        x = resize(x, [round(side * zoom) for side in x.shape[1:3]])
         for index, stride in enumerate(shape.stem_strides):
             x = relu(layer(params["stem"][f"layer{index}"], x, stride))
         for d, past in enumerate(history):
             first = d * shape.stack
+            size = [-(-side // shape.strides[first]) for side in x.shape[1:3]]
+            past[:] = [resize(h, size) for h in past]
+            memory[d] = resize(memory[d], size) if np.ndim(memory[d]) else 0
             h = past[-1] if past else None
             weights = params[f"stack_{d}"]["gates"]
             terms = gates(weights, shape, x, h, count, shape.widths[first], shape.strides[first])
@@ -111,8 +126,7 @@ def feedback_logits(params, shape, images, iterations, carried=None):
             past.append(x)
             if shape.skip and t >= shape.skip:
                 x = x + past[t - shape.skip]
-        before = (logits if carried is None else carried)[t - 1] if t else 0
-        logits.append(head(params["head"], x) + shape.logit_carry * before)
+        logits.append(head(params["head"], x))
     return np.stack(logits)
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 FLAGS = (
     *("--image_size=16", "--stem_widths=8", "--stem_strides=2", "--first_kernel=3"),
     *("--widths=8", "--strides=2", "--iterations=2"),
-    *("--batch_size=16", "--first_only_share=0", "--adam_rate=0.05"),
+    *("--batch_size=16", "--one_iteration_share=0", "--adam_rate=0.05"),
 )
 
 

@@ -13,6 +13,8 @@ from tests import tiny
 
 FOLDER = Path(__file__).parent / "format_1"
 ANSWERS = storage.read_json(FOLDER / "answers.json")
+# The checkpoint of step 45 falls in the middle of the zooms' turns.
+OPTIONS = {"zooms": (0.75, 1.25), "views": True, "average": True, "one_iteration_share": 0.8}
 
 
 def test_the_saved_models_answer_as_they_did():
@@ -37,7 +39,7 @@ def test_a_stopped_run_resumes(tmp_path, caplog):
     caplog.set_level("INFO", "fbjax")
     folder = shutil.copytree(FOLDER / "classification", tmp_path / "run")
     (folder / "results.json").unlink()
-    results = fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
+    results = fbjax.train_classifier(tiny.settings(**OPTIONS), tiny.data(), folder)
     assert "Resuming from step 45" in caplog.text
     saved = storage.read_json(FOLDER / "classification/results.json")
     assert results["top1"] == pytest.approx(saved["top1"], abs=0.02)

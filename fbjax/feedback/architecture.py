@@ -40,12 +40,13 @@ class Architecture(Settings):
     residual: bool = setting(True, "Put shortcuts inside the gates.")
     skip: int = setting(0, "Length n of the temporal skip; 0 for none.", at_least=0)
     views: bool = setting(False, "Mirror and shift the image from one iteration to the next.")
-    logit_carry: float = setting(
-        0.0, "Share of the last iteration's logits added to the next's.", at_least=0, at_most=1
+    zooms: tuple[float, ...] = setting(
+        (1.0,),
+        "The image's scale at each feedback iteration. The last repeats, and extras are dropped.",
+        at_least=0.1,
+        at_most=4,
     )
-    average: bool = setting(
-        False, "Answer with the mean of the logits so far. Each iteration trains on its own."
-    )
+    average: bool = setting(False, "Answer with the mean of the logits so far, weighted by pixels.")
     head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
     exits: tuple[int, ...] = setting(
         (), "Depths at which a ResNet or VGG also predicts, by its final head.", at_least=1
@@ -67,7 +68,8 @@ class Architecture(Settings):
             not 0 < self.depth < len(self.widths),
             f"depth={self.depth} is less than the {len(self.widths)} stages in widths.",
         )
-        require(not (self.average and self.logit_carry), "Choose average or logit_carry.")
+        require(isinstance(self.zooms, tuple) and self.zooms, "zooms needs a list, such as (1,).")
+        object.__setattr__(self, "zooms", self._zooms_in_use())
         require(self.exits or not self.aux_heads, "aux_heads needs exits to put them at.")
         if self.network != "feedback":
             depths = [*self.exits, len(self.layers)]
@@ -85,6 +87,13 @@ class Architecture(Settings):
                 all(layer == (first.width, 1) for layer in rest),
                 "With light gates, only a module's first layer may stride or change the width.",
             )
+
+    def _zooms_in_use(self) -> tuple[float, ...]:
+        """One form for each meaning, so that equal networks have equal settings."""
+        zooms = list(self.zooms[: self.iterations]) if self.network == "feedback" else [1]
+        while zooms[-2:-1] == zooms[-1:]:
+            zooms.pop()
+        return tuple(map(float, zooms))
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -113,6 +122,11 @@ class Architecture(Settings):
     def answers(self) -> int:
         """How many predictions the network makes for an image."""
         return len(self.virtual_depths)
+
+    @property
+    def same_input(self) -> bool:
+        """Whether every iteration sees the same image, so that it need be read only once."""
+        return not self.views and len(self.zooms) == 1
 
     def conv_options(self, runs: int) -> dict[str, Any]:
         """Arguments for a `ConvNorm` that runs at this many iterations."""

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from fbjax.feedback.architecture import Architecture
 from fbjax.feedback.network import State
 from fbjax.layers.conv_norm import ConvNorm
+from fbjax.layers.resize import Resize
 
 
 def count_parameters(variables: Any) -> int:
@@ -31,7 +32,7 @@ def _one_image(size: int) -> Any:
 def count_macs(network: Any, image_size: int, iterations: int | None = None) -> list[int]:
     """Multiply-adds for one image up to the end of each iteration.
 
-    Every convolution that runs is counted as a direct one, and so is the dense layer.
+    Every convolution that runs is counted as a direct one, and so are dense layers and resizing.
     """
     costs: list[int] = []
 
@@ -39,13 +40,16 @@ def count_macs(network: Any, image_size: int, iterations: int | None = None) -> 
         result, layer = call(*args, **kwargs), context.module
         if context.method_name == "__call__" and isinstance(layer, ConvNorm | nn.Dense):
             costs[-1] += result.size * args[0].shape[-1] * getattr(layer, "size", 1) ** 2
+        if context.method_name == "along" and isinstance(layer, Resize):
+            costs[-1] += result.size * args[0].shape[args[1]]
         return result
 
     variables, shape = variable_shapes(network, image_size), network.architecture
     state: Any = State((_one_image(image_size),))
     count = iterations or shape.answers
-    # In a feedback network, every iteration after the first costs the same.
-    for iteration in range(min(count, 2) if shape.network == "feedback" else count):
+    # In a feedback network, every iteration after the first at the last zoom costs the same.
+    differing = len(shape.zooms) + 1 if shape.network == "feedback" else count
+    for iteration in range(min(count, differing)):
         costs.append(0)
         step = functools.partial(network.apply, iteration=iteration, train=False, method="step")
         with nn.intercept_methods(tally):

@@ -10,6 +10,7 @@ from fbjax.feedback.architecture import Architecture, Layer
 from fbjax.feedback.cells import CELLS, Memory
 from fbjax.feedback.gates import GATES, Reading
 from fbjax.layers.batch_norm import Iteration
+from fbjax.layers.resize import Resize
 
 
 class ModuleState(NamedTuple):
@@ -33,6 +34,7 @@ class FeedbackModule(nn.Module):
 
     def setup(self) -> None:
         self.gates = GATES[self.architecture.gates](self.architecture, self.layers, self.input_runs)
+        self.resize = Resize()
 
     def read(self, x: jax.Array, iteration: Iteration, train: bool) -> Reading:
         """The part of an iteration's work that depends on the input X alone."""
@@ -51,6 +53,8 @@ class FeedbackModule(nn.Module):
             state = ModuleState((zero,) * cell.memories, (zero,) * max(skip - 1, 0))
             hidden = tuple(map(jnp.zeros_like, reading))
         else:
+            # The maps change size with the zoom.
+            state = jax.tree.map(lambda kept: self.resize(kept, *reading[0].shape[1:3]), state)
             hidden = self.gates.read_hidden(state.memory[0], iteration - 1, train)
         values = self.gates.combine(reading, hidden, iteration, train)
         memory = cell.update(jax.tree.map(lambda x: x.astype(jnp.float32), values), state.memory)

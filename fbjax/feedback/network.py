@@ -6,7 +6,6 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from fbjax.errors import require
 from fbjax.feedback.architecture import Architecture
@@ -14,6 +13,7 @@ from fbjax.feedback.ends import Head, Prediction, Stem
 from fbjax.feedback.gates import Reading
 from fbjax.feedback.module import FeedbackModule, ModuleState
 from fbjax.layers.batch_norm import Iteration
+from fbjax.layers.resize import Resize
 
 # An unrolled scan saves copying every activation in and out of a stack, but compiles slower.
 _UNROLL_UP_TO = 4
@@ -23,15 +23,17 @@ class State(NamedTuple):
     """All that the next iteration needs. Every array has the batch as its first axis.
 
     Attributes:
-      source: The images, in a tuple. If every iteration sees the same view, the first module's
+      source: The images, in a tuple. If every iteration sees them alike, the first module's
         reading of them takes their place after iteration 1, so that it is computed once.
       modules: Each module's state. None before the first iteration.
       logits: The last iteration's.
+      zoom: As long as the next zoom's index. A length is static under `jit`, as sizes must be.
     """
 
     source: Reading
     modules: tuple[ModuleState, ...] | None = None
     logits: jax.Array | None = None
+    zoom: tuple[None, ...] = ()
 
 
 def view(images: jax.Array, iteration: Iteration) -> jax.Array:
@@ -40,6 +42,12 @@ def view(images: jax.Array, iteration: Iteration) -> jax.Array:
     shifted = jnp.concatenate([shifted[:, :, :1], shifted[:, :, :-1]], axis=2)
     images = jnp.where(iteration // 2 % 2 == 1, shifted, images)
     return jnp.where(iteration % 2 == 1, images[:, :, ::-1], images)
+
+
+def _share_of_mean(zooms: tuple[float, ...], index: int, iteration: Iteration) -> Any:
+    """An iteration's share of the mean so far, in which each counts by the pixels that it saw."""
+    areas = [zoom**2 for zoom in zooms]
+    return areas[index] / (sum(areas[:index]) + (iteration + 1 - index) * areas[index])
 
 
 def iterate(network: Any, images: jax.Array, train: bool, iterations: int | None) -> Any:
@@ -53,19 +61,25 @@ def iterate(network: Any, images: jax.Array, train: bool, iterations: int | None
 
     if network.architecture.remat and train and not network.is_initializing():
         step = nn.remat(step)
-    # The first iteration does other work than the rest, so it stays outside the scan.
-    state, first = step(network, State((images,)), 0)
+    state, predictions = State((images,)), []
+    # The first iteration at each zoom does other work than the rest, so it stays outside the scan.
+    unscanned = min(len(network.architecture.zooms), iterations)
+    for iteration in range(unscanned):
+        state, prediction = step(network, state, iteration)
+        predictions.append(jax.tree.map(lambda x: x[None], prediction))
     if network.is_initializing():
-        step(network, state, 1)  # Creates the hidden paths, which a scan cannot.
-        return jax.tree.map(lambda x: jnp.stack([x] * iterations), first)
-    _, later = nn.scan(
-        step,
-        variable_broadcast="params" if train else True,
-        variable_carry="batch_stats" if train else False,
-        check_constancy_invariants=False,
-        unroll=max(iterations - 1, 1) if iterations <= _UNROLL_UP_TO else 1,
-    )(network, state, jnp.arange(1, iterations))
-    return jax.tree.map(lambda x, rest: jnp.concatenate([x[None], rest]), first, later)
+        step(network, state, unscanned)  # Creates the hidden paths, which a scan cannot.
+        predictions += predictions[-1:] * (iterations - unscanned)
+    elif iterations > unscanned:
+        _, later = nn.scan(
+            step,
+            variable_broadcast="params" if train else True,
+            variable_carry="batch_stats" if train else False,
+            check_constancy_invariants=False,
+            unroll=iterations - unscanned if iterations <= _UNROLL_UP_TO else 1,
+        )(network, state, jnp.arange(unscanned, iterations))
+        predictions.append(later)
+    return jax.tree.map(lambda *each: jnp.concatenate(each), *predictions)
 
 
 class FeedbackNetwork(nn.Module):
@@ -76,7 +90,8 @@ class FeedbackNetwork(nn.Module):
 
     def setup(self) -> None:
         shape = self.architecture
-        image_runs = shape.iterations if shape.views else 1
+        image_runs = 1 if shape.same_input else shape.iterations
+        self.resize = Resize()
         self.stem = Stem(shape, image_runs)
         self.stack = [
             FeedbackModule(shape, layers, shape.iterations if depth else image_runs)
@@ -86,15 +101,17 @@ class FeedbackNetwork(nn.Module):
 
     def step(self, state: State, iteration: Iteration, train: bool) -> tuple[State, Prediction]:
         """Runs one iteration, counted from 0. Start from `State((images,))`."""
-        shape, (source, before, last_logits) = self.architecture, state
-        if shape.views:
-            x = self.stem(view(source[0], iteration), iteration, train)
-            reading = self.stack[0].read(x, iteration, train)
-            before = jax.tree.map(lambda kept: kept[:, :, ::-1], before)  # Follow the mirror.
-        elif before is None:
-            reading = source = self.stack[0].read(self.stem(source[0], 0, train), 0, train)
+        shape, (source, before, last_logits, zoom) = self.architecture, state
+        if before is None or not shape.same_input:
+            x = view(source[0], iteration) if shape.views else source[0]
+            scale = shape.zooms[len(zoom)]
+            x = self.resize(x, *(max(round(side * scale), 1) for side in x.shape[1:3]))
+            reading = self.stack[0].read(self.stem(x, iteration, train), iteration, train)
+            source = reading if shape.same_input else source
         else:
             reading = source
+        if shape.views:
+            before = jax.tree.map(lambda kept: kept[:, :, ::-1], before)  # Follow the mirror.
 
         after = []
         for depth, module in enumerate(self.stack):
@@ -104,12 +121,17 @@ class FeedbackNetwork(nn.Module):
             after.append(kept)
 
         logits, features = self.head(x, iteration, train)
-        if last_logits is not None and shape.logit_carry:
-            # Without a gradient, each iteration learns to correct the last (as in BoostNet).
-            logits += shape.logit_carry * lax.stop_gradient(last_logits)
         if last_logits is not None and shape.average and not train:
-            logits = last_logits + (logits - last_logits) / (iteration + 1)
-        return State(source, tuple(after), logits), Prediction(logits, features)
+            share = _share_of_mean(shape.zooms, len(zoom), iteration)
+            logits = last_logits + share * (logits - last_logits)
+        next_zoom = (*zoom, None)[: len(shape.zooms) - 1]
+        return State(source, tuple(after), logits, next_zoom), Prediction(logits, features)
+
+    def alone(self, images: jax.Array, train: bool, iteration: int) -> Prediction:
+        """One iteration's prediction from an empty state, with a leading axis of 1."""
+        zoom = (None,) * min(iteration, len(self.architecture.zooms) - 1)
+        _, prediction = self.step(State((images,), zoom=zoom), iteration, train)
+        return jax.tree.map(lambda x: x[None], prediction)
 
     def __call__(
         self, images: jax.Array, train: bool = False, iterations: int | None = None

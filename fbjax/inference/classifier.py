@@ -22,6 +22,7 @@ from fbjax.inference.answers import Answers, Step
 from fbjax.inference.calibration import Outcomes, answer_threshold, exit_threshold
 from fbjax.inference.inputs import Images, each_image
 from fbjax.inference.stepper import Stepper
+from fbjax.settings import from_dict
 
 
 class Classifier:
@@ -123,7 +124,7 @@ class Classifier:
             of the answers given is right.
           max_macs: Run only the iterations that fit in this many multiply-adds for an image.
           deadline: Seconds for the whole call. An iteration starts only if it would end in time,
-            judging by the one before. The first always runs, and compiling counts.
+            judging by the pace of the one before. The first always runs, and compiling counts.
           confidence: The chance, over the draw of the calibration images, that the promises of
             `max_drop` and `min_accuracy` hold for images like them.
         """
@@ -148,10 +149,11 @@ class Classifier:
             return Answers.gather(stopped, self.taxonomy, answer_at)
 
         steps = self._iterate(list(self._stepper.batches(pixels)), count)
+        costs = np.diff([0, *self.macs, self.macs[-1]])
         before, count = time.monotonic(), 0
         for probabilities in steps:  # noqa: B007 - The last one is the answer.
             now, count = time.monotonic(), count + 1
-            if now + (now - before) > started + deadline:
+            if now + (now - before) * costs[count] / costs[count - 1] > started + deadline:
                 break
             before = now
         try:
@@ -218,8 +220,9 @@ class Classifier:
     @classmethod
     def _restore(cls, bundle: storage.Bundle, folder: Path) -> "Classifier":
         saved, arrays, _ = bundle
-        architecture = Architecture(**saved["architecture"])
-        taxonomy, pixels = Taxonomy(**saved["taxonomy"]), PixelFormat(**saved["pixels"])
+        architecture = from_dict(Architecture, saved["architecture"])
+        taxonomy = from_dict(Taxonomy, saved["taxonomy"])
+        pixels = from_dict(PixelFormat, saved["pixels"])
         network = build_network(architecture, len(taxonomy.class_names))
         variables = storage.fill_tree(cost.variable_shapes(network, pixels.size), arrays, folder)
         kept = [arrays[key] for name in Outcomes._fields if (key := f"outcomes.{name}") in arrays]

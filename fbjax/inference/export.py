@@ -25,17 +25,21 @@ def _directly(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
     return call(*args, **kwargs)
 
 
-def export_onnx(model: Classifier, folder: str | Path) -> None:
-    """Writes first.onnx, next.onnx and model.json, for any batch size, in float32.
+def _graph_name(index: int) -> str:
+    return f"iteration{index + 1}.onnx"
 
-    first.onnx takes uint8 `images`. next.onnx takes `iteration` (int32 [1]: 2 for the second)
-    and `state_0`, `state_1`, and so on. Both give `probabilities`, then the next state's arrays
-    in that order. A network of one iteration has no next.onnx.
+
+def export_onnx(model: Classifier, folder: str | Path) -> None:
+    """Writes ONNX graphs for any batch size, in float32, and model.json, which lists them.
+
+    Iteration t runs the t-th of `graphs`, or the last if there are fewer. The first takes uint8
+    `images`. The others take `iteration` (int32 [1]: 2 for the second) and `state_0`, `state_1`,
+    and so on. Each gives `probabilities`, then the next state's arrays in that order.
     """
     require(not model.architecture.exits, "A feedforward network with exits cannot be exported.")
     folder = Path(folder).expanduser()
     if folder.is_file() or (
-        (folder / "model.json").exists() and not (folder / "first.onnx").exists()
+        (folder / "model.json").exists() and not (folder / _graph_name(0)).exists()
     ):
         raise StorageError(f"Exporting to {folder} would overwrite something else. Choose another.")
     try:
@@ -58,29 +62,39 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     def first(images: jax.Array) -> tuple[jax.Array, ...]:
         return outputs(*step(State((images,)), 0))
 
-    def later(iteration: jax.Array, *arrays: jax.Array) -> tuple[jax.Array, ...]:
-        return outputs(*step(jax.tree.unflatten(structure, arrays), iteration[0] - 1))
+    def later(structure: Any) -> Callable:
+        return lambda iteration, *arrays: outputs(
+            *step(jax.tree.unflatten(structure, arrays), iteration[0] - 1)
+        )
 
     recurrent = architecture.answers > 1
     one_image = np.zeros((1, size, size, 3), np.uint8)
-    arrays, structure = jax.tree.flatten(jax.eval_shape(step, State((one_image,)), 0)[0])  # type: ignore[arg-type]
-    states = {f"state_{i}": _any_batch(array) for i, array in enumerate(arrays) if recurrent}
-    graphs: dict[str, tuple[Callable, dict]] = {"first": (first, {"images": _any_batch(one_image)})}
-    if recurrent:
-        graphs["next"] = (later, {"iteration": jax.ShapeDtypeStruct((1,), np.int32), **states})
+    graphs: list[tuple[Callable, dict]] = [(first, {"images": _any_batch(one_image)})]
+    state: Any = State((one_image,))
+    states = {}
+    # A graph's sizes are fixed, and the state's change until the last zoom has run.
+    for index in range(len(architecture.zooms) if recurrent else 0):
+        state, _ = jax.eval_shape(step, state, index)
+        arrays, structure = jax.tree.flatten(state)
+        states = {f"state_{i}": _any_batch(array) for i, array in enumerate(arrays)}
+        iteration = jax.ShapeDtypeStruct((1,), np.int32)
+        graphs.append((later(structure), {"iteration": iteration, **states}))
     names = ["probabilities", *(f"next_{name}" for name in states)]
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "next.onnx").unlink(missing_ok=True)
-    for name, (function, inputs) in graphs.items():
+        for earlier in folder.glob("iteration[2-9].onnx"):
+            earlier.unlink()
+    for index, (function, inputs) in enumerate(graphs):
         graph = to_onnx(function, list(inputs.values()), input_names=list(inputs))
         # An array that passes through unchanged needs a node before it can have a second name.
         for output, output_name in zip(graph.graph.output, names, strict=True):
             graph.graph.node.append(make_node("Identity", [output.name], [output_name]))
             output.name = output_name
         with writing(folder):
-            (folder / f"{name}.onnx").write_bytes(graph.SerializeToString())
+            (folder / _graph_name(index)).write_bytes(graph.SerializeToString())
     facts = {
+        "graphs": [_graph_name(index) for index in range(len(graphs))],
+        "iterations": architecture.answers,
         "image_size": size,
         "stretch": model.pixels.stretch,
         "macs": model.macs,

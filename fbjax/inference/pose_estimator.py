@@ -22,6 +22,7 @@ from fbjax.feedback.hourglass import Hourglass
 from fbjax.feedback.joints import JOINTS
 from fbjax.inference.inputs import Images, each_item
 from fbjax.runtime import tuned_jit
+from fbjax.settings import from_dict
 
 _BATCH = 16
 
@@ -101,6 +102,7 @@ class PoseEstimator:
     @classmethod
     def _restore(cls, bundle: storage.Bundle, folder: Path) -> "PoseEstimator":
         saved, arrays, _ = bundle
-        architecture, pixels = Architecture(**saved["architecture"]), PixelFormat(**saved["pixels"])
+        architecture = from_dict(Architecture, saved["architecture"])
+        pixels = from_dict(PixelFormat, saved["pixels"])
         shapes = cost.variable_shapes(Hourglass(architecture), pixels.size)
         return cls(architecture, pixels, storage.fill_tree(shapes, arrays, folder))

@@ -32,7 +32,7 @@ def one_iteration(
 
 
 class Stepper:
-    """Holds the compiled first and later iterations of one trained network."""
+    """Holds the compiled iterations of one trained network."""
 
     def __init__(self, network: Network, variables: Any, pixels: PixelFormat):
         # Only kernels are arguments. Passing hundreds of small vectors is slow for one image.

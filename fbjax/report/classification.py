@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fbjax.report import curves, representations
 from fbjax.report.charts import Line, Picture, Table, line_chart, percent
-from fbjax.report.saved_run import SavedRun
+from fbjax.report.saved_run import SavedRun, named_by_seed
 
 _COLUMNS = {"top1": "Top-1", "top5": "Top-5", "coarse_top1": "Coarse", "compliance": "Compliance"}
 
@@ -38,7 +38,7 @@ def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) 
 
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, with the paper's Figures 5 to 8, then the curves."""
-    tables = list(map(summary, runs))
+    tables = list(map(summary, named_by_seed(runs)))
     lead, rest = (tables, []) if len(runs) <= 2 else ([], tables)  # Many would bury the figures.
     yield from lead
     yield against_depth(runs, "top1", "Test top-1 of each prediction", "Top-1")

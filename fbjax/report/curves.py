@@ -34,8 +34,9 @@ def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[
         else:
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
     caption = f"Validation {label} during training"
-    if any(run.settings["first_only_share"] and run.results["macs"][1:] for run in runs):
-        caption += ", which begins with the first iteration alone"
+    recurrent = [r for r in runs if r.settings["network"] == "feedback" and r.results["macs"][1:]]
+    if any(run.settings["one_iteration_share"] for run in recurrent):
+        caption += ", which begins with one iteration at a time"
     yield line_chart(caption, lines, "Step", f"{label} (%)")
     losses = [Line(run.name, *run.curve("loss")) for run in runs]
     yield line_chart("Training loss, averaged over the iterations trained", losses, "Step", "Loss")

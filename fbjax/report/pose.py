@@ -6,7 +6,7 @@ import numpy as np
 
 from fbjax.report import charts, curves
 from fbjax.report.charts import COLOURS, Picture, Table, percent
-from fbjax.report.saved_run import SavedRun
+from fbjax.report.saved_run import SavedRun, named_by_seed
 
 _LIMBS = {
     "Right": ([0, 1, 2, 6], [10, 11, 12, 7]),
@@ -50,7 +50,7 @@ def _skeletons(run: SavedRun) -> Picture:
 
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, then the curves."""
-    yield from map(summary, runs)
+    yield from map(summary, named_by_seed(runs))
     yield from map(_skeletons, curves.first_of_each_name(runs))
     yield curves.against_cost(runs, "pckh", "PCKh")
     yield from curves.during_training(runs, "val_pckh", "PCKh")

@@ -1,6 +1,6 @@
 """What a finished run left in its folder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,3 +41,14 @@ class SavedRun(NamedTuple):
         """Two columns of the history."""
         rows = [row for row in self.history if y in row]
         return [row[x] for row in rows], [row[y] for row in rows]
+
+
+def named_by_seed(runs: Sequence[SavedRun]) -> list[SavedRun]:
+    """The runs, with the seed added to each name that several share."""
+    names = [run.name for run in runs]
+    return [
+        run._replace(name=f"{run.name}, seed {run.settings['seed']}")
+        if names.count(run.name) > 1
+        else run
+        for run in runs
+    ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fbjax.report import charts
 from fbjax.report.charts import COLOURS, Line, Picture, Table, line_chart, percent
-from fbjax.report.saved_run import SavedRun
+from fbjax.report.saved_run import SavedRun, named_by_seed
 
 
 def summary(run: SavedRun) -> Table:
@@ -92,7 +92,7 @@ def time_by_length(runs: Sequence[SavedRun]) -> list[Line]:
 
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, then the curves."""
-    yield from map(summary, runs)
+    yield from map(summary, named_by_seed(runs))
     yield line_chart("Accuracy by length", by_length(runs), "List length", "Exactly right (%)")
     yield _trace(runs[0])
     if len({run.settings["length"] for run in runs}) > 1:

@@ -28,7 +28,10 @@ from fbjax.training.checkpoints import Progress
 from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
 
 # The settings of an architecture that may differ from those of the model it starts from.
-_FREE_TO_CHANGE = ("precision", "remat", "logit_carry", "average", "exits", "aux_heads")
+_FREE_TO_CHANGE = (
+    *("iterations", "views", "zooms", "average"),
+    *("exits", "aux_heads", "precision", "remat"),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,10 +55,8 @@ class ClassifierSettings(SupervisedSettings):
             f"curriculum={curriculum} ends after the network's {answers} iterations.",
         )
         require(
-            not (
-                self.first_only_share and answers > 1 and (curriculum or self.objective.last_only)
-            ),
-            "last_only and the curriculum need every iteration. Set first_only_share to 0.",
+            not (self.starts_with_one_iteration and (curriculum or self.objective.last_only)),
+            "last_only and the curriculum need every iteration. Set one_iteration_share to 0.",
         )
         require(
             not self.aux_only or (self.init_from and self.architecture.aux_heads),
@@ -129,14 +130,17 @@ class Classification(Supervised):
         inherited = storage.name_leaves(self.parent.variables)
         if self.parent.class_names != self.data.taxonomy.class_names:
             inherited = {name: x for name, x in inherited.items() if ".dense." not in name}
-        arrays = storage.name_leaves(fresh) | inherited
-        return storage.fill_tree(fresh, arrays, Path(self.settings.init_from))
+        arrays = storage.name_leaves(fresh)
+        for name in arrays.keys() & inherited.keys():
+            if name.startswith("batch_stats."):  # A row for each iteration. The last one repeats.
+                inherited[name] = np.take(inherited[name], range(len(arrays[name])), 0, mode="clip")
+        return storage.fill_tree(fresh, arrays | inherited, Path(self.settings.init_from))
 
-    def loss_weight(self, stage: int) -> float:
-        return float(iteration_weights(stage, self.settings.objective).sum())
+    def loss_weight(self, stage: range) -> float:
+        return float(iteration_weights(len(stage), self.settings.objective).sum())
 
     def update(
-        self, stage: int, state: TrainState, batch: Any, key: jax.Array
+        self, stage: range, state: TrainState, batch: Any, key: jax.Array
     ) -> tuple[TrainState, dict[str, jax.Array]]:
         (images, labels), settings = batch, self.settings
         images = augment(key, self.pixels.normalize(images), settings.augmentation)

@@ -203,7 +203,7 @@ class _Run:
         progress.window = []
         sharding.on_primary(write_events, self.folder / "events", [row], append=True)
         if bar.disable and sharding.is_primary():
-            _log.info("%s", _describe(row, self.task.steps))
+            _log.info("%s", _describe(progress.history, self.task.steps))
         bar.set_postfix_str(_headline(row))
 
     def _save(self) -> None:
@@ -237,9 +237,11 @@ def _headline(row: dict[str, Any]) -> str:
     )
 
 
-def _describe(row: dict[str, Any], steps: int | None) -> str:
+def _describe(history: list[dict[str, Any]], steps: int | None) -> str:
     """A line for a log file, where there is no progress bar."""
+    before, row = [{"step": 0, "seconds": 0}, *history][-2:]
     if steps is None:
         return f"Step {row['step']}: {_headline(row)}"
-    left = tqdm.tqdm.format_interval(row["seconds"] * (steps / row["step"] - 1))
-    return f"Step {row['step']} of {steps}, about {left} left: {_headline(row)}"
+    pace = (row["seconds"] - before["seconds"]) / (row["step"] - before["step"])
+    left = tqdm.tqdm.format_interval(pace * (steps - row["step"]))
+    return f"Step {row['step']} of {steps}, {left} left at this pace: {_headline(row)}"

@@ -14,6 +14,7 @@ from fbjax.data.pixels import PixelFormat
 from fbjax.data.pose_augment import PoseAugmentation, augment_poses
 from fbjax.errors import DataError, require
 from fbjax.feedback import cost, heat_maps
+from fbjax.feedback.architecture import Architecture
 from fbjax.feedback.hourglass import Hourglass
 from fbjax.feedback.joints import pckh
 from fbjax.inference.pose_estimator import PoseEstimator
@@ -22,7 +23,7 @@ from fbjax.training import loop
 from fbjax.training.checkpoints import Progress
 from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
 
-CLASSIFIER_ONLY = ("views", "logit_carry", "average", "head_width", "exits", "aux_heads")
+CLASSIFIER_ONLY = ("views", "zooms", "average", "head_width", "exits", "aux_heads")
 _SHOWN = 5
 
 
@@ -36,7 +37,8 @@ class PoseSettings(SupervisedSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in CLASSIFIER_ONLY:
-            require(not getattr(self.architecture, name), f"An Hourglass has no {name}.")
+            unset = getattr(self.architecture, name) == getattr(Architecture(), name)
+            require(unset, f"An Hourglass has no {name}.")
 
 
 class Pose(Supervised):
@@ -61,7 +63,7 @@ class Pose(Supervised):
         return to_window(people.joints, people.windows).astype(np.float32), people.annotated
 
     def update(
-        self, stage: int, state: TrainState, batch: Any, key: jax.Array
+        self, stage: range, state: TrainState, batch: Any, key: jax.Array
     ) -> tuple[TrainState, dict[str, jax.Array]]:
         (crops, joints), settings, pixels = batch, self.settings, self.pixels
         images, positions, annotated = augment_poses(

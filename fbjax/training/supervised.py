@@ -34,12 +34,21 @@ class SupervisedSettings(RunSettings):
     optimization: Optimization = Optimization()
     epochs: float = setting(164.0, "The run's length, unless `steps` gives it.", at_least=1e-6)
     batch_size: int = setting(64, "Images in a step, over all devices.", at_least=2)
-    first_only_share: float = setting(
-        0.0, "Share of the steps, at the start, that run one iteration.", at_least=0, at_most=0.95
+    one_iteration_share: float = setting(
+        0.0,
+        "Share of the steps, at the start, that run one iteration, at each zoom in turn.",
+        at_least=0,
+        at_most=0.95,
     )
     validation_share: float = setting(
         0.05, "Share of the training images held out for the curves.", at_least=1e-6, at_most=0.45
     )
+
+    @property
+    def starts_with_one_iteration(self) -> bool:
+        """A feedforward network never does: its later layers have weights of their own."""
+        shape = self.architecture
+        return bool(self.one_iteration_share) and shape.network == "feedback" and shape.answers > 1
 
 
 class TrainState(NamedTuple):
@@ -56,7 +65,7 @@ class TrainState(NamedTuple):
 
 
 class Supervised:
-    """Part of a `loop.Task`. Its stage is the number of iterations to train."""
+    """Part of a `loop.Task`. Its stage is the range of iterations to train."""
 
     def __init__(self, settings: Any, network: Any, train: ImageSet, pixels: PixelFormat):
         require(
@@ -66,7 +75,8 @@ class Supervised:
         self.settings, self.network, self.train, self.pixels = settings, network, train, pixels
         by_epochs = math.ceil(settings.epochs * len(train) / settings.batch_size)
         self.steps: Any = settings.steps or by_epochs
-        self._first_only_steps = int(settings.first_only_share * self.steps)
+        share = settings.one_iteration_share if settings.starts_with_one_iteration else 0
+        self._one_iteration_steps = int(share * self.steps)
         self.optimizer = build_optimizer(settings.optimization, self.steps)
         self._evaluate = runtime.tuned_jit(self.evaluate, out_shardings=sharding.replicated())
 
@@ -96,24 +106,33 @@ class Supervised:
             positions = sharding.own_share(self.positions(step))
             return self.train.read(positions), self.targets(positions)
 
-        if start < self._first_only_steps and self.settings.architecture.answers > 1:
+        if start < self._one_iteration_steps:
             _log.info(
-                "Later iterations score badly until step %d, when they begin to train.",
-                self._first_only_steps,
+                "Later iterations score badly until step %d, when they learn to use the state.",
+                self._one_iteration_steps,
             )
         return prefetched(read, start, self.steps)
 
-    def stage(self, progress: Progress) -> int | None:
+    def stage(self, progress: Progress) -> range | None:
+        shape = self.settings.architecture
         if progress.step >= self.steps:
             return None
-        return 1 if progress.step < self._first_only_steps else self.settings.architecture.answers
+        if progress.step >= self._one_iteration_steps:
+            return range(shape.answers)
+        iteration = progress.step % len(shape.zooms)
+        return range(iteration, iteration + 1)
 
-    def loss_weight(self, stage: int) -> float:
+    def loss_weight(self, stage: range) -> float:
         """The sum of the iterations' weights in the loss."""
-        return stage
+        return len(stage)
 
     def descend(
-        self, state: TrainState, images: jax.Array, stage: int, judge: Callable, train: bool = True
+        self,
+        state: TrainState,
+        images: jax.Array,
+        stage: range,
+        judge: Callable,
+        train: bool = True,
     ) -> tuple[TrainState, dict[str, jax.Array]]:
         """One step on the 'loss' among the metrics that `judge` gives a prediction.
 
@@ -121,8 +140,10 @@ class Supervised:
         """
 
         def loss_of(params: Any) -> tuple[jax.Array, Any]:
+            variables = {**state.variables, "params": params}
+            method, argument = ("alone", stage.start) if stage.start else ("__call__", len(stage))
             prediction, new = self.network.apply(
-                {**state.variables, "params": params}, images, train, stage, mutable="batch_stats"
+                variables, images, train, argument, method=method, mutable="batch_stats"
             )
             metrics = judge(prediction)
             return metrics["loss"], (

@@ -48,7 +48,7 @@ def test_help_is_short_and_every_preset_parses(module, capsys):
     [
         ("--preset=cifar_slow", "no preset 'cifar_slow'"),
         ("--stack=3", "stack=3 does not divide"),
-        ("--curriculum=3", "Set first_only_share to 0"),
+        ("--curriculum=3", "Set one_iteration_share to 0"),
         ("--epochs=many", "epochs"),
         ("--epoch=3", "Did you mean: epochs"),
         ("--source=absent", "absent does not exist"),
@@ -75,7 +75,7 @@ def test_folders_train_to_a_model_that_can_be_fine_tuned(tiny_run, tmp_path, cap
         f"--init_from={tiny_run}",
         *("--flagfile", str(CONFIGS / "images_quick.cfg")),
     ]
-    flags += ["--steps=2", "--optimizer=sgd", "--learning_rate=1e-9", "--first_only_share=0"]
+    flags += ["--steps=2", "--optimizer=sgd", "--learning_rate=1e-9", "--one_iteration_share=0"]
     images.main([*flags, f"--workdir={tmp_path / 'run'}"])
     out, errors = capsys.readouterr()
     assert "report.html" in out and "broken.png" in errors and "1 file skipped" in errors

@@ -37,7 +37,7 @@ def build_task(suite, run, folder):
 def test_every_configuration_of_the_paper_takes_a_step(suite, run, tmp_path):
     with jax.disable_jit():  # The networks then share compiled operations, which saves minutes.
         task, key = build_task(SUITES[suite], run, tmp_path), jax.random.key(0)
-        before, stage = task.initial_state(key), task.settings.architecture.answers
+        before, stage = task.initial_state(key), range(task.settings.architecture.answers)
         after, metrics = task.update(stage, before, next(task.batches(0)), key)
     assert 0 < metrics["loss"] < np.inf
     old, new = ([np.asarray(x) for x in jax.tree.leaves(s.params)] for s in (before, after))

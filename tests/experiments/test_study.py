@@ -49,7 +49,9 @@ def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypa
         "large": "--widths=wrong",
     }
     scales = {"small": {"without": "large"}}
-    suite = Suite("toy", "images", scales, runs, {"tuning": ["Tuning", "tuned", "large"]})
+    suite = Suite(
+        "toy", "images", scales, runs, {"tuning": ["Tuning", "tuned", "large"]}, {"tuned": 2}
+    )
     monkeypatch.setattr(study, "read_suites", lambda: [suite])
     source = tiny.write_folders(tmp_path / "images")
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -60,4 +62,4 @@ def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypa
         json.loads((tmp_path / "kept/toy_small/base.seed0.json").read_text())["results"]["steps"]
         == 3
     )
-    assert "tuned" in (tmp_path / "tuning_small.html").read_text("utf-8")
+    assert "tuned, seed 1" in (tmp_path / "tuning_small.html").read_text("utf-8")

@@ -10,6 +10,7 @@ from fbjax.feedback.network import State
 from tests import plain_network
 
 IMAGES = np.random.default_rng(0).normal(size=(4, 7, 6, 3)).astype(np.float32)
+ZOOMS = (0.75, 1, 1.5)
 
 
 def shaped(stack=1, modules=1, **options):
@@ -38,8 +39,9 @@ CASES = {
     "light gru, remat": shaped(1, 2, gates="light", cell="gru", remat=True),
     "light rnn": shaped(2, gates="light", cell="rnn", residual=False),
     "light ligru, as shipped": shaped(
-        3, gates="light", cell="ligru", views=True, logit_carry=0.5, head_width=5, first_kernel=4
+        3, gates="light", cell="ligru", views=True, zooms=ZOOMS, head_width=5, first_kernel=4
     ),
+    "zooms alone, then a scan": shaped(1, 2, gates="light", zooms=(1.5, 0.6), skip=2, iterations=4),
     "resnet": shaped(2, 2, network="resnet"),
     "vgg": shaped(2, 2, network="vgg"),
 }
@@ -57,10 +59,10 @@ def test_outputs_and_gradients_match_the_plain_equations(shape):
         )
         return (logits * weights).sum(), logits
 
-    def plain(params, carried=None):
+    def plain(params):
         if shape.network != "feedback":
             return plain_network.feedforward_logits(params, shape, IMAGES)
-        return plain_network.feedback_logits(params, shape, IMAGES, shape.iterations, carried)
+        return plain_network.feedback_logits(params, shape, IMAGES, shape.iterations)
 
     gradients, logits = jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
     leaves, structure = jax.tree.flatten(jax.tree.map(np.float64, variables["params"]))
@@ -69,13 +71,13 @@ def test_outputs_and_gradients_match_the_plain_equations(shape):
     for index, gradient in enumerate(jax.tree.leaves(gradients)):
         direction, moved = random.normal(size=gradient.shape), list(leaves)
         moved[index] = leaves[index] + 1e-7 * direction
-        slope = ((plain(structure.unflatten(moved), expected) - expected) * weights).sum() / 1e-7
+        slope = ((plain(structure.unflatten(moved)) - expected) * weights).sum() / 1e-7
         assert (np.asarray(gradient) * direction).sum() == pytest.approx(slope, rel=5e-3, abs=2e-3)
 
 
-@pytest.mark.parametrize("views", [False, True])
-def test_steps_equal_the_scan_and_run_past_the_trained_count(views):
-    network = build_network(shaped(1, 2, skip=2, views=views, logit_carry=0.3), 5)
+@pytest.mark.parametrize("options", [{}, {"views": True, "zooms": (0.5, 1), "average": True}])
+def test_steps_equal_the_scan_and_run_past_the_trained_count(options):
+    network = build_network(shaped(1, 2, skip=2, **options), 5)
     variables = random_variables(network)
     scanned = jax.jit(lambda x: network.apply(variables, x, iterations=6).logits)(IMAGES)
     step = jax.jit(lambda state, t: network.apply(variables, state, t, False, method="step"))
@@ -86,11 +88,33 @@ def test_steps_equal_the_scan_and_run_past_the_trained_count(views):
     assert abs(scanned[5] - scanned[4]).max() > 1e-4
 
 
-def test_averaging_answers_with_the_mean_of_the_logits_so_far():
-    own, averaged = (build_network(shaped(gates="light", average=on), 5) for on in (False, True))
+def test_averaging_weighs_the_logits_so_far_by_the_pixels_seen():
+    own, averaged = (
+        build_network(shaped(gates="light", zooms=(0.5, 1), average=on), 5) for on in (False, True)
+    )
     variables = random_variables(own)
     logits, means = (jax.jit(each.apply)(variables, IMAGES).logits for each in (own, averaged))
-    np.testing.assert_allclose(means, [logits[:t].mean(0) for t in (1, 2, 3)], atol=1e-5)
+    expected = [np.average(logits[:t], 0, [1, 4, 4][:t]) for t in (1, 2, 3)]
+    np.testing.assert_allclose(means, expected, atol=1e-5)
+
+
+def test_an_iteration_alone_is_a_first_one_at_its_zoom_with_its_own_statistics():
+    network = build_network(shaped(gates="light", zooms=ZOOMS), 5)
+    variables = random_variables(network)
+    (logits, _), new = jax.jit(
+        lambda v: network.apply(v, IMAGES, True, 2, method="alone", mutable="batch_stats")
+    )(variables)
+    first = shaped(gates="light", zooms=ZOOMS[2:])
+    expected = plain_network.feedback_logits(variables["params"], first, IMAGES, 1)
+    np.testing.assert_allclose(logits, expected, atol=2e-4)
+    before, after = (v["batch_stats"]["stem"]["layer0"]["norm"]["mean"] for v in (variables, new))
+    assert (before != after).any(1).tolist() == [False, False, True]
+
+
+def test_zooms_that_mean_the_same_are_equal():
+    assert shaped(zooms=[1, 1, 1]) == shaped()
+    assert shaped(zooms=(0.5, 1, 1, 2)).zooms == (0.5, 1)
+    assert shaped(zooms=(2,), network="vgg").zooms == (1,)
 
 
 def test_evaluation_converges_to_training_when_the_batch_repeats():
@@ -111,7 +135,8 @@ def test_evaluation_converges_to_training_when_the_batch_repeats():
         ({"strides": (1,)}, "one entry for each layer"),
         ({"cell": "lsmt"}, "cell must be one of"),
         ({"iterations": 0}, "iterations must be at least 1"),
-        ({"logit_carry": float("nan")}, "logit_carry must be"),
+        ({"zooms": (1, float("nan"))}, "zooms must be"),
+        ({"zooms": ()}, "zooms needs"),
         ({"gates": "light", "stack": 4}, "only a module's first layer"),
     ],
 )

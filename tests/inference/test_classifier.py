@@ -1,3 +1,5 @@
+import types
+
 import jax
 import numpy as np
 import pytest
@@ -87,6 +89,20 @@ def test_budgets_limit_the_iterations(model, probabilities):
         assert answers.names == names(model, probabilities[count - 1])
     with pytest.raises(fbjax.SettingsError, match="below one iteration"):
         model.classify(IMAGES, max_macs=1)
+
+
+@pytest.mark.parametrize(("share", "count"), [(0.95, 2), (1.05, 3)])
+def test_a_deadline_allows_for_later_iterations_that_cost_more(monkeypatch, share, count):
+    model, clock = fbjax.load("cifar100"), types.SimpleNamespace(now=0)
+    clock.monotonic = lambda: clock.now
+
+    def step(state, iteration):
+        clock.now = model.macs[iteration]  # One multiply-add a second.
+        return state, np.full((1, 100), 0.01)
+
+    monkeypatch.setattr("fbjax.inference.classifier.time", clock)
+    monkeypatch.setattr(model._stepper, "step", step)
+    assert model.classify(IMAGES[:1], deadline=share * model.macs[-1]).iterations == [count]
 
 
 def test_a_new_calibration_is_used_and_saved(tiny_run, tmp_path):

@@ -13,14 +13,16 @@ from tests import tiny
 def test_onnx_runtime_reproduces_every_iteration(tiny_run, tmp_path, shipped):
     source = "cifar100" if shipped else str(tiny_run)
     export.main([f"--model={source}", f"--out={tmp_path}"])
-    size = json.loads((tmp_path / "model.json").read_text())["image_size"]
-    images = tiny.images(3, 0)[0].repeat(size // 8, 1).repeat(size // 8, 2)
-    first, later = (onnxruntime.InferenceSession(tmp_path / f"{n}.onnx") for n in ("first", "next"))
+    facts = json.loads((tmp_path / "model.json").read_text())
+    scale = facts["image_size"] // 8
+    images = tiny.images(3, 0)[0].repeat(scale, 1).repeat(scale, 2)
+    graphs = [onnxruntime.InferenceSession(tmp_path / name) for name in facts["graphs"]]
 
-    probabilities, *state = first.run(None, {"images": images})
+    probabilities, *state = graphs[0].run(None, {"images": images})
     found = [probabilities]
     for iteration in range(2, 6):
         inputs = {f"state_{i}": array for i, array in enumerate(state)}
-        probabilities, *state = later.run(None, inputs | {"iteration": np.int32([iteration])})
+        graph = graphs[min(iteration, len(graphs)) - 1]
+        probabilities, *state = graph.run(None, inputs | {"iteration": np.int32([iteration])})
         found.append(probabilities)
     np.testing.assert_allclose(found, fbjax.load(source).probabilities(images, 5), atol=1e-4)

@@ -1,9 +1,12 @@
 import chex
+import jax
 import numpy as np
+import pytest
 
 import fbjax
 from fbjax.data.batches import easy_first_positions
 from fbjax.training import probes
+from fbjax.training.checkpoints import Progress
 from fbjax.training.classification import Classification
 from tests import tiny
 
@@ -27,6 +30,33 @@ def test_auxiliary_heads_learn_while_the_frozen_network_stays_the_same(tmp_path)
     test = tiny.data().test
     right = model.probabilities(test.read(np.arange(len(test)))).argmax(-1) == test.labels
     assert right.mean(-1).tolist() == after["top1"]
+
+
+def test_a_feedforward_network_trains_all_its_layers_from_the_start():
+    task = Classification(tiny.settings(**RESNET, one_iteration_share=0.9), tiny.data())
+    assert task.stage(Progress()) == range(2)
+
+
+@pytest.mark.parametrize(
+    ("before", "changes"),
+    [(RESNET | {"exits": ()}, {"exits": (2,)}), ({}, {"iterations": 5, "zooms": (1, 2)})],
+    ids=["exits", "iterations"],
+)
+def test_fine_tuning_may_add_predictions(tmp_path, before, changes):
+    before = before | {"head_width": 3}
+    old = Classification(tiny.settings(**before), tiny.data())
+    variables = jax.tree.map(
+        lambda x: np.random.default_rng(0).random(x.shape, np.float32),
+        old.initial_variables(jax.random.key(0)),
+    )
+    fbjax.Classifier(old.settings.architecture, tiny.TAXONOMY, old.pixels, variables).save(tmp_path)
+    new = Classification(tiny.settings(**before | changes, init_from=str(tmp_path)), tiny.data())
+    was, now = (
+        each["batch_stats"]["head"]["widen"]["norm"]["mean"]
+        for each in (variables, new.initial_variables(jax.random.key(1)))
+    )
+    assert len(now) > len(was)
+    np.testing.assert_array_equal(now, [*was, *[was[-1]] * (len(now) - len(was))])
 
 
 def test_the_conventional_curriculum_starts_with_the_easy_images(tiny_run):

@@ -56,9 +56,9 @@ def test_every_layout_trains_alike_and_resumes_another(tmp_path):
     chex.assert_trees_all_close(*(fbjax.load(run).variables for run in runs), atol=1e-4)
 
 
-def classification(**changes):
+def classification(stage=range(3), **changes):
     task = Classification(tiny.settings(widths=(48,), strides=(1,), **changes), tiny.data())
-    return task, 3, next(task.batches(0))
+    return task, stage, next(task.batches(0))
 
 
 def sorting(name, *stage):
@@ -67,7 +67,10 @@ def sorting(name, *stage):
 
 TASKS = {
     "paper gates": lambda: classification(gates="paper", cell="lstm", curriculum=3),
-    "light gates": lambda: classification(precision="bfloat16", remat=True, optimizer="muon"),
+    "light gates": lambda: classification(
+        precision="bfloat16", remat=True, optimizer="muon", zooms=(0.5, 1)
+    ),
+    "light gates, one zoom": lambda: classification(range(1, 2), zooms=(0.5, 2)),
     "modular": lambda: sorting("sort_modular", "swap", "controller"),
     "monolithic": lambda: sorting("sort_monolithic", "monolithic"),
 }

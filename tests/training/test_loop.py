@@ -14,6 +14,7 @@ from tensorboardX.proto import event_pb2
 import fbjax
 from fbjax import storage
 from fbjax.training import loop
+from fbjax.training.checkpoints import Progress
 from fbjax.training.classification import Classification
 from fbjax.training.run_folder import own_folder
 from tests import tiny
@@ -58,8 +59,16 @@ def test_a_run_learns_and_scores_every_test_image(tiny_run):
 def test_the_reported_loss_starts_near_chance_whatever_the_weights(objective):
     task, key = Classification(tiny.settings(**objective), tiny.data()), jax.random.key(0)
     step = jax.jit(task.update, static_argnums=0)
-    _, metrics = step(3, task.initial_state(key), next(task.batches(0)), key)
+    _, metrics = step(range(3), task.initial_state(key), next(task.batches(0)), key)
     assert metrics["loss"] == pytest.approx(np.log(4), rel=0.15)
+
+
+def test_the_first_steps_train_one_zoom_at_a_time_and_the_rest_all_together(tmp_path):
+    changes = {"zooms": (0.5, 1.5), "one_iteration_share": 0.5}
+    task = Classification(tiny.settings(**changes), tiny.data())
+    stages = [list(task.stage(Progress(step=step))) for step in range(27, 32)]
+    assert stages == [[1], [0], [1], [0, 1, 2], [0, 1, 2]]
+    assert min(loop.train(task, tmp_path)["top1"]) > 0.8
 
 
 def test_steps_that_run_one_at_a_time_give_the_same_run(tiny_run, tmp_path, monkeypatch):
@@ -145,6 +154,14 @@ def test_a_newer_format_is_refused_by_name(tiny_run, tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(fbjax.StorageError, match="format version 99"):
         fbjax.load(manifest.parent)
+
+
+def test_a_setting_from_a_later_release_is_refused_by_name(tiny_run, tmp_path):
+    bundle = storage.read_bundle(tiny_run / "model")
+    bundle.description["architecture"]["novelty"] = True
+    storage.write_bundle(tmp_path / "later", bundle)
+    with pytest.raises(fbjax.StorageError, match=r"novelty\. Upgrade"):
+        fbjax.load(tmp_path / "later")
 
 
 def test_bfloat16_learns_as_float32_does(tiny_run, tmp_path):
