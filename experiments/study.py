@@ -23,10 +23,14 @@ from fbjax.storage import write_text
 _log = logging.getLogger("fbjax.study")
 
 
-def _record(path: Path, run: SavedRun) -> None:
+def _record(path: Path, run: SavedRun, root: Path) -> None:
     """Enough to draw the run's tables and curves, and small enough to commit."""
     results = {key: value for key, value in run.results.items() if key != "class_names"}
-    content = json.dumps({"settings": run.settings, "results": results, "history": run.history})
+    settings = {  # Other runs are named from the study's folder on, wherever that was.
+        key: value.replace(str(root), root.name) if isinstance(value, str) else value
+        for key, value in run.settings.items()
+    }
+    content = json.dumps({"settings": settings, "results": results, "history": run.history})
     rounded = json.loads(content, parse_float=lambda text: float(f"{float(text):.5g}"))
     write_text(path, json.dumps(rounded) + "\n")
 
@@ -51,7 +55,8 @@ def _train(suite: Suite, name: str, seed: int, values: Any, extra: list[str]) ->
     jax.clear_caches()
     saved = SavedRun.read(folder)._replace(name=name)
     if values.record:
-        _record(Path(values.record).expanduser() / root.name / f"{name}.seed{seed}.json", saved)
+        path = Path(values.record).expanduser() / root.name / f"{name}.seed{seed}.json"
+        _record(path, saved, root)
     return saved
 
 

@@ -52,7 +52,7 @@ def settings(**changes):
 def flags(**changes):
     """The same settings for a command."""
     values = FLAGS | {"stem_strides": (1,), "first_kernel": 3, "head_width": 0} | changes
-    values = {"optimizer": "sgd", "one_iteration_share": 0, "zooms": 1, "image_size": 8} | values
+    values = {"optimizer": "sgd", "one_iteration_share": 0, "image_size": 8} | values
     return [f"--{name}={','.join(map(str, np.ravel(value)))}" for name, value in values.items()]
 
 

@@ -43,10 +43,12 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     ):
         raise StorageError(f"Exporting to {folder} would overwrite something else. Choose another.")
     try:
+        import flax.nnx  # noqa: F401 - jax2onnx needs it, and hides why if it fails to import.
         from jax2onnx import to_onnx
         from onnx.helper import make_node
     except ImportError as error:
-        raise FbjaxError("Export needs the onnx extra: pip install -e '.[onnx]'.") from error
+        remedy = "pip install -e '.[onnx]'"
+        raise FbjaxError(f"Export needs the onnx extra ({error}). Run {remedy}.") from error
 
     architecture = dataclasses.replace(model.architecture, precision="float32")
     network, size = build_network(architecture, len(model.class_names)), model.pixels.size

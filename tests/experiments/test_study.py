@@ -62,4 +62,5 @@ def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypa
         json.loads((tmp_path / "kept/toy_small/base.seed0.json").read_text())["results"]["steps"]
         == 3
     )
+    assert str(tmp_path) not in (tmp_path / "kept/toy_small/tuned.seed0.json").read_text()
     assert "tuned, seed 1" in (tmp_path / "tuning_small.html").read_text("utf-8")

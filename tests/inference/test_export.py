@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import onnxruntime
@@ -26,3 +27,10 @@ def test_onnx_runtime_reproduces_every_iteration(tiny_run, tmp_path, shipped):
         probabilities, *state = graph.run(None, inputs | {"iteration": np.int32([iteration])})
         found.append(probabilities)
     np.testing.assert_allclose(found, fbjax.load(source).probabilities(images, 5), atol=1e-4)
+
+
+@pytest.mark.parametrize("module", ["jax2onnx", "flax.nnx"])
+def test_a_missing_or_broken_dependency_is_named(tiny_run, tmp_path, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(fbjax.FbjaxError, match=f"onnx extra.*{module}"):
+        fbjax.export_onnx(fbjax.load(tiny_run), tmp_path)

@@ -25,7 +25,7 @@ def test_it_is_small():
 def test_it_scores_what_its_card_says(cifar, images):
     top1 = (MODEL.probabilities(images).argmax(-1) == cifar.test.labels).mean(-1)
     np.testing.assert_allclose(top1, measurement("cifar_efficient")["top1"], atol=5e-4)
-    assert top1[0] > 0.62 and top1[-1] > 0.65
+    assert top1[0] > 0.62 and top1[-1] > 0.7112
 
 
 def test_its_promises_hold(cifar, images):
