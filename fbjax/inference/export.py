@@ -72,7 +72,7 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     recurrent = architecture.answers > 1
     one_image = np.zeros((1, size, size, 3), np.uint8)
     graphs: list[tuple[Callable, dict]] = [(first, {"images": _any_batch(one_image)})]
-    state: Any = State((one_image,))
+    state: Any = State((one_image,))  # type: ignore[arg-type]
     states = {}
     # A graph's sizes are fixed, and the state's change until the last zoom has run.
     for index in range(len(architecture.zooms) if recurrent else 0):
