@@ -1,9 +1,9 @@
 """The manual's figures."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
-import sklearn.datasets
 
 import fbjax
 from docs.records import measurement, recorded, suite
@@ -15,14 +15,17 @@ from fbjax.report.charts import Line, Picture, line_chart
 
 
 def _refining() -> Picture:
-    model, photo = fbjax.load("cifar100"), sklearn.datasets.load_sample_images().filenames[1]
+    model, photo = fbjax.load("cifar100"), Path(__file__).with_name("rocket.jpg")
     steps = list(model.stream([photo]))
     with charts.figure_style():
-        figure = charts.new_figure(8, 2.1)
-        first, *rest = figure.subplots(1, len(steps) + 1)
-        first.imshow(read_image(photo, model.pixels.size))
-        first.set(xticks=[], yticks=[], title="What it sees")
-        for axes, step in zip(rest, steps, strict=True):
+        figure = charts.new_figure(9.6, 2.1)
+        panels = figure.subplots(1, len(steps) + 2)
+        shown = {"The photo": 256, "What it sees": model.pixels.size}
+        for axes, (title, size) in zip(panels, shown.items(), strict=False):
+            axes.imshow(read_image(photo, size))
+            axes.set(xticks=[], yticks=[])
+            axes.set_title(title, fontsize=10)
+        for axes, step in zip(panels[2:], steps, strict=True):
             best = np.argsort(-step.probabilities[0])[:3]
             axes.barh(range(3), 100 * step.probabilities[0, best], 0.4, color=charts.COLOURS[0])
             for place, label in enumerate(best):

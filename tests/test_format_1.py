@@ -14,7 +14,7 @@ from tests import tiny
 FOLDER = Path(__file__).parent / "format_1"
 ANSWERS = storage.read_json(FOLDER / "answers.json")
 # The checkpoint of step 45 falls in the middle of the zooms' turns.
-OPTIONS = {"zooms": (0.75, 1.25), "views": True, "average": True, "one_iteration_share": 0.8}
+OPTIONS = {"zooms": (0.75, 1.25), "views": True, "one_iteration_share": 0.8}
 
 
 def test_the_saved_models_answer_as_they_did():

@@ -46,7 +46,6 @@ class Architecture(Settings):
         at_least=0.1,
         at_most=4,
     )
-    average: bool = setting(False, "Answer with the mean of the logits so far, weighted by pixels.")
     head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
     exits: tuple[int, ...] = setting(
         (), "Depths at which a ResNet or VGG also predicts, by its final head.", at_least=1

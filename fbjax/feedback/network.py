@@ -26,13 +26,11 @@ class State(NamedTuple):
       source: The images, in a tuple. If every iteration sees them alike, the first module's
         reading of them takes their place after iteration 1, so that it is computed once.
       modules: Each module's state. None before the first iteration.
-      logits: The last iteration's.
       zoom: As long as the next zoom's index. A length is static under `jit`, as sizes must be.
     """
 
     source: Reading
     modules: tuple[ModuleState, ...] | None = None
-    logits: jax.Array | None = None
     zoom: tuple[None, ...] = ()
 
 
@@ -42,12 +40,6 @@ def view(images: jax.Array, iteration: Iteration) -> jax.Array:
     shifted = jnp.concatenate([shifted[:, :, :1], shifted[:, :, :-1]], axis=2)
     images = jnp.where(iteration // 2 % 2 == 1, shifted, images)
     return jnp.where(iteration % 2 == 1, images[:, :, ::-1], images)
-
-
-def _share_of_mean(zooms: tuple[float, ...], index: int, iteration: Iteration) -> Any:
-    """An iteration's share of the mean so far, in which each counts by the pixels that it saw."""
-    areas = [zoom**2 for zoom in zooms]
-    return areas[index] / (sum(areas[:index]) + (iteration + 1 - index) * areas[index])
 
 
 def iterate(network: Any, images: jax.Array, train: bool, iterations: int | None) -> Any:
@@ -101,7 +93,7 @@ class FeedbackNetwork(nn.Module):
 
     def step(self, state: State, iteration: Iteration, train: bool) -> tuple[State, Prediction]:
         """Runs one iteration, counted from 0. Start from `State((images,))`."""
-        shape, (source, before, last_logits, zoom) = self.architecture, state
+        shape, (source, before, zoom) = self.architecture, state
         if before is None or not shape.same_input:
             x = view(source[0], iteration) if shape.views else source[0]
             scale = shape.zooms[len(zoom)]
@@ -120,12 +112,8 @@ class FeedbackNetwork(nn.Module):
             kept, x = module(before[depth] if before else None, reading, iteration, train)
             after.append(kept)
 
-        logits, features = self.head(x, iteration, train)
-        if last_logits is not None and shape.average and not train:
-            share = _share_of_mean(shape.zooms, len(zoom), iteration)
-            logits = last_logits + share * (logits - last_logits)
         next_zoom = (*zoom, None)[: len(shape.zooms) - 1]
-        return State(source, tuple(after), logits, next_zoom), Prediction(logits, features)
+        return State(source, tuple(after), next_zoom), self.head(x, iteration, train)
 
     def alone(self, images: jax.Array, train: bool, iteration: int) -> Prediction:
         """One iteration's prediction from an empty state, with a leading axis of 1."""

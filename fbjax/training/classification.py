@@ -29,7 +29,7 @@ from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
 
 # The settings of an architecture that may differ from those of the model it starts from.
 _FREE_TO_CHANGE = (
-    *("iterations", "views", "zooms", "average"),
+    *("iterations", "views", "zooms"),
     *("exits", "aux_heads", "precision", "remat"),
 )
 

@@ -23,7 +23,7 @@ from fbjax.training import loop
 from fbjax.training.checkpoints import Progress
 from fbjax.training.supervised import Supervised, SupervisedSettings, TrainState
 
-CLASSIFIER_ONLY = ("views", "zooms", "average", "head_width", "exits", "aux_heads")
+CLASSIFIER_ONLY = ("views", "zooms", "head_width", "exits", "aux_heads")
 _SHOWN = 5
 
 

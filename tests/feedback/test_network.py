@@ -75,7 +75,7 @@ def test_outputs_and_gradients_match_the_plain_equations(shape):
         assert (np.asarray(gradient) * direction).sum() == pytest.approx(slope, rel=5e-3, abs=2e-3)
 
 
-@pytest.mark.parametrize("options", [{}, {"views": True, "zooms": (0.5, 1), "average": True}])
+@pytest.mark.parametrize("options", [{}, {"views": True, "zooms": (0.5, 1)}])
 def test_steps_equal_the_scan_and_run_past_the_trained_count(options):
     network = build_network(shaped(1, 2, skip=2, **options), 5)
     variables = random_variables(network)
@@ -86,16 +86,6 @@ def test_steps_equal_the_scan_and_run_past_the_trained_count(options):
         state, prediction = step(state, t)
         chex.assert_trees_all_close(prediction.logits, scanned[t], atol=1e-5)
     assert abs(scanned[5] - scanned[4]).max() > 1e-4
-
-
-def test_averaging_weighs_the_logits_so_far_by_the_pixels_seen():
-    own, averaged = (
-        build_network(shaped(gates="light", zooms=(0.5, 1), average=on), 5) for on in (False, True)
-    )
-    variables = random_variables(own)
-    logits, means = (jax.jit(each.apply)(variables, IMAGES).logits for each in (own, averaged))
-    expected = [np.average(logits[:t], 0, [1, 4, 4][:t]) for t in (1, 2, 3)]
-    np.testing.assert_allclose(means, expected, atol=1e-5)
 
 
 def test_an_iteration_alone_is_a_first_one_at_its_zoom_with_its_own_statistics():
