@@ -38,11 +38,12 @@ def _refining() -> Picture:
 
 def _accuracy_against_cost() -> Picture:
     ours, quoted = measurement("cifar_efficient"), {"markerfacecolor": "white", "linestyle": ":"}
+    apart = quoted | {"linestyle": ""}
     lines = [
         Line("fbjax, measured", np.divide(ours["macs"], 1e6), np.multiply(ours["top1"], 100)),
         # The paper's Table 4, at the cost of `cifar_fb48` by our count.
         Line("Feedback Networks, quoted", _paper_costs(), [67.94, 70.57, 71.09, 71.12], quoted),
-        Line("MSDNet and BoostNet, quoted from their plots", [15, 110], [65, 76], quoted),
+        Line("MSDNet and BoostNet, quoted from their plots", [15, 110], [65, 76], apart),
     ]
     with charts.figure_style():
         figure = charts.new_figure(5.2, 3.8)

@@ -28,14 +28,21 @@ def shipped() -> Table:
     return Table("", [*header, "Validation top-1"], rows)
 
 
+def headline() -> Table:
+    """The first columns of `shipped`."""
+    table = shipped()
+    return Table("", table.header[:3], [row[:3] for row in table.rows])
+
+
 def design() -> Table:
     """The shipped design's narrow copy, beside a ResNet and itself less each part."""
     rows = []
     for run in recorded("design_small", *suite("design").runs):
         results = run.results
         scores = (", ".join(map(percent, results[key])) for key in ("val_top1", "top1"))
-        rows.append([f"`{run.name}`", f"{results['macs'][-1] / 1e6:.1f}", *scores])
-    return Table("", ["Run", "M multiply-adds", "Validation top-1", "Test top-1"], rows)
+        costs = f"{results['macs'][-1] / 1e6:.1f}", f"{results['train_seconds']:.0f}"
+        rows.append([f"`{run.name}`", *costs, *scores])
+    return Table("", ["Run", "M multiply-adds", "Seconds", "Validation top-1", "Test top-1"], rows)
 
 
 def presets() -> Table:

@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> None:
     command.join_hosts()
     if not values.crop:
         _log.info("Using whole images. If they are not yet cropped to the car, pass --crop.")
-    data = load_cars(values.source, values.image_size, values.crop, values.data_dir)
+    data = load_cars(values.source, values.image_size, crop=values.crop, data_dir=values.data_dir)
     show_skipped(data.skipped)
     train_classifier(settings, data, command.workdir)
     command.show_results()

@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
     settings = command.settings(ClassifierSettings)
     command.join_hosts()
     on_primary(check_folder, command.workdir, Classification.name, settings)  # Before a download.
-    data = load_cifar100(command.values.source, command.values.data_dir)
+    data = load_cifar100(command.values.source, data_dir=command.values.data_dir)
     train_classifier(settings, data, command.workdir)
     command.show_results()
 

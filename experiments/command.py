@@ -1,5 +1,6 @@
 """What every command shares: flags from settings, presets, short help and short errors."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -14,11 +15,12 @@ from absl import flags
 
 from fbjax import runtime
 from fbjax.allocator import keep_freed_memory
-from fbjax.errors import FbjaxError, SettingsError
+from fbjax.errors import FbjaxError, SettingsError, StoppedError
 from fbjax.settings import from_flat
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).parent / "configs"
+_HELP = {"-h", "--help", "--helpfull"}
 _DEFINE: dict[type, Any] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
@@ -27,13 +29,13 @@ _DEFINE: dict[type, Any] = {
 }
 
 
-class _NumberList(flags.ArgumentParser):
+class _CommaList(flags.ArgumentParser):
     def __init__(self, kind: type):
         self.kind = kind
 
     def parse(self, argument: Any) -> Any:
         parts = argument.split(",") if isinstance(argument, str) else argument
-        return tuple(self.kind(part) for part in parts if part != "")
+        return tuple(self.kind(text) for part in parts if (text := str(part).strip()))
 
 
 class Command:
@@ -51,11 +53,11 @@ class Command:
         self._detail: set[str] = set()
 
     def flag(self, name: str, kind: Any, default: Any, description: str) -> None:
-        """Defines a flag of type bool, int, float, str, or a tuple of numbers."""
+        """Defines a flag of type bool, int, float, str, or a tuple of one of the last three."""
         self._help[name] = description
         options = {"flag_values": self.values, "module_name": __name__}
         if typing.get_origin(kind) is tuple:
-            parser = _NumberList(typing.get_args(kind)[0])
+            parser = _CommaList(typing.get_args(kind)[0])
             flags.DEFINE(parser, name, default, description, serializer=None, **options)  # type: ignore[call-overload]
         else:
             _DEFINE[kind](name, default, description, **options)
@@ -68,7 +70,7 @@ class Command:
                 self.flags_for(hints[field.name], detail=True)
                 continue
             choices = ", ".join(map(str, field.metadata["choices"]))
-            description = field.metadata["help"] + (f" One of {choices}." if choices else "")
+            description = field.metadata["help"] + (f" Choices: {choices}." if choices else "")
             self.flag(field.name, hints[field.name], field.default, description)
             self._detail |= {field.name} if detail else set()
 
@@ -110,7 +112,9 @@ class Command:
 
     def parse(self, arguments: Sequence[str]) -> list[str]:
         """Sets the flags, and returns the other arguments."""
-        if {"-h", "--help", "--helpfull"} & set(arguments):
+        if _HELP & set(arguments):
+            with contextlib.suppress(SettingsError):  # So that the help shows a preset's values.
+                Command.parse(self, [argument for argument in arguments if argument not in _HELP])
             self._print_help("--helpfull" in arguments)
             raise SystemExit(0)
         self.values.unparse_flags()
@@ -121,7 +125,11 @@ class Command:
 
     def _print_help(self, full: bool) -> None:
         print(self.usage)
-        entries = {k: v for k, v in self._help.items() if full or k not in self._detail}
+        entries = {
+            name: description + _shown(self.values[name].value)
+            for name, description in self._help.items()
+            if full or name not in self._detail
+        }
         if self.presets:
             entries = {
                 "preset": f"Packaged flags: {', '.join(self.preset_names())}.",
@@ -133,6 +141,15 @@ class Command:
         for name, description in entries.items():
             lead = f"  --{name:<19} "
             print(textwrap.fill(description, 100, initial_indent=lead, subsequent_indent=" " * 24))
+        if self.presets:
+            print("\nIn brackets is the value that would be used. --noNAME turns a switch off.")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return " [on]" if value else ""
+    text = ",".join(map(str, value)) if isinstance(value, tuple) else value
+    return "" if text in (None, "") else f" [{text}]"
 
 
 def preset_settings(cls: type[T], *arguments: str) -> T:
@@ -166,7 +183,8 @@ def show_skipped(skipped: Sequence[str]) -> None:
 
 def run(main: Callable[[list[str]], int | None]) -> None:
     """Runs a command as the whole process. A user's mistake is printed without a traceback."""
-    keep_freed_memory()
+    if not runtime.has_accelerator_plugin():  # There, many threads would queue for one heap.
+        keep_freed_memory()
     runtime.cache_compilations()
     log = logging.getLogger("fbjax")
     log.addHandler(logging.StreamHandler())
@@ -176,6 +194,9 @@ def run(main: Callable[[list[str]], int | None]) -> None:
     try:
         status = main(sys.argv[1:])
         sys.stdout.flush()
+    except StoppedError as stopped:
+        print(stopped, file=sys.stderr)
+        sys.exit(128 + stopped.signal)
     except FbjaxError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
@@ -183,4 +204,6 @@ def run(main: Callable[[list[str]], int | None]) -> None:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except OSError as error:  # A folder without permission, or a drive that has gone.
+        sys.exit(f"Error: {error}")
     sys.exit(status)

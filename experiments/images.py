@@ -43,7 +43,10 @@ def main(arguments: list[str]) -> None:
     settings = command.settings(ClassifierSettings)
     load = load_folders if values.source else load_prepared
     data = load(
-        values.source or values.dataset, values.image_size, values.taxonomy, values.data_dir
+        values.source or values.dataset,
+        values.image_size,
+        taxonomy=values.taxonomy,
+        data_dir=values.data_dir,
     )
     show_skipped(data.skipped)
     train_classifier(settings, data, command.workdir)

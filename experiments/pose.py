@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> None:
     values, settings = command.values, command.settings(PoseSettings)
     require(values.source, "Give --source, a copy of MPII Human Pose.")
     command.join_hosts()
-    data = load_mpii(values.source, values.image_size, values.data_dir)
+    data = load_mpii(values.source, values.image_size, data_dir=values.data_dir)
     show_skipped(data.skipped)
     train_pose(settings, data, command.workdir)
     command.show_results()

@@ -34,7 +34,12 @@ def _build_command() -> Command:
     command.flag(
         "max_drop", float, None, "Stop early on easy images, losing at most this accuracy."
     )
-    command.flag("min_accuracy", float, None, "Give the group, or nothing, to be right this often.")
+    command.flag(
+        "min_accuracy",
+        float,
+        None,
+        "Give the class, else its group, else nothing, to be right this often.",
+    )
     command.flag("max_macs", float, None, "The most multiply-adds to spend on an image.")
     command.flag(
         "deadline", float, None, f"Seconds for each {_FILES_AT_ONCE} images, with compiling."

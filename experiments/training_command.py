@@ -1,6 +1,7 @@
 """What the training commands share."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class TrainingCommand(Command):
         self.flag("data_dir", str, "", "The TFDS cache; by default ~/tensorflow_datasets.")
 
     def parse(self, arguments: Sequence[str]) -> list[str]:
-        from_files = [flag for flag in self.expand(arguments) if flag not in arguments]
+        from_files = Counter(self.expand(arguments)) - Counter(arguments)
         described = any(flag.startswith(f"--{self._defining_flag}=") for flag in from_files)
         named = any(flag.startswith("--preset") for flag in arguments)
         default = [] if described or named else [f"--preset={self.default_preset}"]

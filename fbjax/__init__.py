@@ -43,6 +43,7 @@ _PUBLIC = {
         "FbjaxError",
         "NotHaltedError",
         "SettingsError",
+        "StoppedError",
         "StorageError",
         "TrainingError",
     ],

@@ -1,5 +1,7 @@
 """The exceptions that fbjax raises for a mistake that its user can mend."""
 
+from signal import SIGTERM
+
 
 class FbjaxError(Exception):
     """The base of them all. The message names the cause and the remedy."""
@@ -19,6 +21,12 @@ class StorageError(FbjaxError):
 
 class TrainingError(FbjaxError):
     """Training stopped before its end. The last good checkpoint is kept."""
+
+
+class StoppedError(TrainingError):
+    """Ctrl-C or SIGTERM stopped the run, which saved itself. `signal` is the signal's number."""
+
+    signal: int = SIGTERM
 
 
 class CalibrationError(FbjaxError):

@@ -1,6 +1,7 @@
 """How fbjax sets up XLA. Importing this module changes nothing."""
 
 import functools
+import importlib.util
 import os
 import platform
 from collections.abc import Callable
@@ -43,6 +44,11 @@ def cache_compilations() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "fbjax" / "compiled"))
+
+
+def has_accelerator_plugin() -> bool:
+    """Whether JAX has a GPU or TPU back end installed. Asking does not start JAX."""
+    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
 def describe_devices() -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -26,17 +27,31 @@ def setting(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Checks every field against the choices and the range that `setting` gave it."""
+    """Gives every field its plain Python type, and checks its choices and its range."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, list):  # Settings must hash, to be static under `jit`.
-                value = tuple(value)
-                object.__setattr__(self, field.name, value)
+            value = _plain(field.name, field.type, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
             if field.metadata:
                 for item in value if isinstance(value, tuple) else (value,):
                     _check(field, item)
+
+
+def _plain(name: str, kind: Any, value: Any) -> Any:
+    """Settings must hash, to be static under `jit`, and must be saved as JSON."""
+    if hasattr(value, "tolist"):  # NumPy's and JAX's arrays and scalars.
+        value = value.tolist()
+    if typing.get_origin(kind) is tuple:
+        require(isinstance(value, list | tuple | range), f"{name} needs a list, not {value!r}.")
+        return tuple(_plain(name, typing.get_args(kind)[0], item) for item in value)
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if kind in (int, float) and isinstance(value, int | float):
+        require(kind is float or value % 1 == 0, f"{name} must be a whole number, not {value}.")
+        return kind(value)
+    require(isinstance(value, kind), f"{name} must be of type {kind.__name__}, not {value!r}.")
+    return value
 
 
 def _check(field: dataclasses.Field, value: Any) -> None:

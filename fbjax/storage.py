@@ -28,7 +28,13 @@ class Bundle(NamedTuple):
 
 
 class DamagedError(StorageError):
-    """What is on disk is not what was written."""
+    """What was written cannot be read back."""
+
+
+def cause_of(error: Exception) -> str:
+    """The part of another library's message that a user can act on."""
+    first_line = str(error).partition("\n")[0].partition(" [")[0]
+    return getattr(error, "strerror", None) or first_line[-200:].rstrip(".:")
 
 
 @contextlib.contextmanager
@@ -39,10 +45,9 @@ def writing(path: Path) -> Iterator[None]:
     except FbjaxError:
         raise
     except (OSError, ValueError) as error:  # Orbax's back end raises ValueError for these.
-        cause = getattr(error, "strerror", None) or str(error).split(" [")[0][-200:]
         raise StorageError(
-            f"Cannot write {path}: {cause}. Check that the folder is writable and the disk is "
-            "not full, then try again."
+            f"Cannot write {path}: {cause_of(error)}. Check that the folder is writable and the "
+            "disk is not full, then try again."
         ) from error
 
 
@@ -68,8 +73,10 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         values = json.loads(path.read_text(encoding="utf-8"))
         version = int(values.pop("format_version"))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedError(f"{path} is missing or damaged.") from error
+    except OSError as error:
+        raise DamagedError(f"Cannot read {path}: {cause_of(error)}.") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{path} is damaged, or is not fbjax's.") from error
     if version > FORMAT_VERSION:
         raise StorageError(
             f"{path} has format version {version}, and this fbjax reads up to "
@@ -106,7 +113,7 @@ def _checkpointer() -> Any:
 
 
 def _digest(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps(description).encode())
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
     return digest.hexdigest()
@@ -138,10 +145,11 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
                 folder.rename(replaced)
             partial.rename(folder)
     finally:
-        if replaced.exists() and not folder.exists():
-            replaced.rename(folder)
-        for leftover in (partial, replaced):
-            shutil.rmtree(leftover, ignore_errors=True)
+        with contextlib.suppress(OSError):  # The disk has gone, which is being reported.
+            if replaced.exists() and not folder.exists():
+                replaced.rename(folder)
+            for leftover in (partial, replaced):
+                shutil.rmtree(leftover, ignore_errors=True)
 
 
 def write_model(folder: Path, bundle: Bundle) -> None:
@@ -164,12 +172,15 @@ def is_bundle(folder: Path) -> bool:
 def read_bundle(folder: Path) -> Bundle:
     """Undoes `write_bundle`. Each part has its own checksum, so one can be swapped for another."""
     description, arrays = read_json(folder / _MANIFEST), {}
+    checkpointer = _checkpointer()
     try:
         if (folder / _ARRAYS).exists():
-            restored = _checkpointer().restore(folder.absolute() / _ARRAYS)
+            restored = checkpointer.restore(folder.absolute() / _ARRAYS)
             arrays = {name: np.asarray(array) for name, array in restored.items()}
     except Exception as error:  # Orbax has no type of its own for an unreadable checkpoint.
-        raise DamagedError(f"The arrays in {folder} are damaged.") from error
+        raise DamagedError(
+            f"The arrays in {folder} are damaged or unreadable ({cause_of(error)})."
+        ) from error
     if description.pop("sha256", None) != _digest(arrays, description):
         raise DamagedError(f"{folder} is damaged: its contents do not match their checksum.")
     parts = {

@@ -24,6 +24,23 @@ def test_tables_are_current_and_links_lead_somewhere(page):
         assert (ROOT / path).exists(), path
 
 
+def _names_in_table(heading):
+    section = TEXTS["api.md"].split(f"## {heading}\n")[1].split("\n## ")[0]
+    return [re.findall(r"`(\w+)`", line) for line in section.splitlines() if line.startswith("|")]
+
+
 def test_the_api_page_lists_the_public_names():
-    table = "".join(line for line in TEXTS["api.md"].splitlines() if line.startswith("|"))
-    assert set(re.findall(r"`(\w+)`", table)) == set(fbjax.__all__)
+    assert {name for row in _names_in_table("Names") for name in row} == set(fbjax.__all__)
+
+
+def test_the_members_on_the_api_page_exist(tiny_run):
+    models = {
+        "Classifier": tiny_run,
+        "Sorter": "sorter",
+        "PoseEstimator": ROOT / "tests/format_1/pose",
+    }
+    rows = [row for row in _names_in_table("Members") if row]
+    assert len(rows) > 10
+    for name, *members in rows:
+        owner = fbjax.load(models[name]) if name in models else getattr(fbjax, name)
+        assert set(members) <= {*dir(owner), *getattr(owner, "__annotations__", ())}, name

@@ -4,11 +4,15 @@ import shutil
 from pathlib import Path
 
 import chex
+import jax
 import numpy as np
 import pytest
 
 import fbjax
 from fbjax import storage
+from fbjax.settings import from_dict
+from fbjax.training.checkpoints import restore_checkpoint
+from fbjax.training.sorting import Sorting
 from tests import tiny
 
 FOLDER = Path(__file__).parent / "format_1"
@@ -45,3 +49,17 @@ def test_a_stopped_run_resumes(tmp_path, caplog):
     assert results["top1"] == pytest.approx(saved["top1"], abs=0.02)
     models = (fbjax.load(run).variables for run in (folder, FOLDER / "classification"))
     chex.assert_trees_all_close(*models, atol=0.02)  # Another CPU rounds differently.
+
+
+def test_the_states_of_the_other_optimisers_restore(tmp_path, caplog):
+    """Their arrays are named after Optax's fields, which a later Optax may rename."""
+    caplog.set_level("INFO", "fbjax")
+    folder = shutil.copytree(FOLDER / "muon", tmp_path / "muon")
+    fbjax.train_classifier(tiny.settings(optimizer="muon"), tiny.data(), folder)
+    assert "Resuming from step 45" in caplog.text
+
+    saved = storage.read_json(FOLDER / "sorting/settings.json")["settings"]
+    fresh = Sorting(from_dict(fbjax.SorterSettings, saved)).initial_state(jax.random.key(0))
+    folder = shutil.copytree(FOLDER / "sorting/checkpoints", tmp_path / "sorting")
+    _, progress = restore_checkpoint(folder, fresh)
+    assert progress.step == storage.read_json(FOLDER / "sorting/results.json")["steps"]

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,10 @@ def test_saving_through_a_link_replaces_its_target(tmp_path):
     (tmp_path / "latest").symlink_to("model")
     storage.write_model(tmp_path / "latest", bundle(2))
     assert storage.read_bundle(tmp_path / "model").description == {"value": 2}
+
+
+def test_a_manifest_survives_the_sorting_of_its_keys(tmp_path):
+    storage.write_model(tmp_path, bundle({"b": 1, "a": 2}))
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()), sort_keys=True))
+    assert storage.read_bundle(tmp_path).description == {"value": {"a": 2, "b": 1}}

@@ -42,7 +42,7 @@ def images(count, seed):
 @functools.cache
 def data():
     train, test = (fbjax.ImageSet.from_arrays(*images(n, n)) for n in (1200, 203))
-    return fbjax.ImageData("colours", train, test, TAXONOMY, "colours")
+    return fbjax.ImageData("colours", train, test, TAXONOMY, fingerprint="colours")
 
 
 def settings(**changes):

@@ -76,7 +76,11 @@ def _read(cars: list[_Car], size: int, crop: bool) -> Iterator:
 
 
 def load_cars(
-    source: str | Path, image_size: int = 64, crop: bool = True, data_dir: str | Path | None = None
+    source: str | Path,
+    image_size: int = 64,
+    *,
+    crop: bool = True,
+    data_dir: str | Path | None = None,
 ) -> ImageData:
     """Reads the devkit layout, the single cars_annos.mat layout, or class folders.
 

@@ -128,7 +128,7 @@ def _download_and_open(data_dir: str | Path | None) -> Source:
 
 
 def load_cifar100(
-    source: str | Path | None = None, data_dir: str | Path | None = None
+    source: str | Path | None = None, *, data_dir: str | Path | None = None
 ) -> ImageData:
     """Reads CIFAR-100 from `source`, or else downloads it. `data_dir` is the TFDS cache."""
     if not source:

@@ -12,4 +12,4 @@ def load_digits() -> ImageData:
     digits = sklearn.datasets.load_digits()
     images = (digits.images * (255 / 16)).round().astype(np.uint8)[..., None].repeat(3, -1)
     train, test = hold_out(ImageSet.from_arrays(images, digits.target), 0.2)
-    return ImageData("digits", train, test, Taxonomy(class_names=tuple("0123456789")), "digits")
+    return ImageData("digits", train, test, Taxonomy(class_names=tuple("0123456789")))

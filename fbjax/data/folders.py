@@ -1,6 +1,8 @@
 """A user's own images, in a folder for each class."""
 
 import dataclasses
+import errno
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,8 @@ from fbjax.feedback.taxonomy import Taxonomy
 
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")  # The first one present is the test.
+# These may pass, as when a network drive drops out, and a skipped image is skipped for good.
+_PASSING_FAULTS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 _LAYOUT = "Use CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them."
 
 
@@ -83,18 +87,29 @@ def _left_out(folder: Path, roots: set[Path], used: set[Path]) -> Iterator[str]:
             yield f"{display_name(str(path))} is in no class's folder."
 
 
+def _rank(path: Path) -> int:
+    """It comes from the file, so a model fine-tuned at any size holds out what its parent did."""
+    try:
+        return zlib.crc32(path.read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read {display_name(str(path))}: {error.strerror}.") from error
+
+
 def _read(files: Iterable[_File], names: tuple[str, ...], size: int, stretch: bool) -> Iterator:
     labels = {name: label for label, name in enumerate(names)}
     for file in files:
         try:
-            yield read_image(file.path, size, stretch), labels[file.name]
+            yield read_image(file.path, size, stretch), labels[file.name], _rank(file.path)
         except DataError as error:
+            if getattr(error.__cause__, "errno", None) in _PASSING_FAULTS:
+                raise DataError(f"{error} Check the disk, then try again.") from error
             yield error
 
 
 def load_folders(
     source: str | Path,
     image_size: int = 32,
+    *,
     taxonomy: str | Path | None = None,
     data_dir: str | Path | None = None,
     stretch: bool = False,
@@ -126,9 +141,7 @@ def load_folders(
 
     state = {split: [file_state(file.path) for file in found] for split, found in files.items()}
     name = display_name(source.resolve().name)
-    data = load_through_cache(
-        name, (state, classes, stretch), image_size, open_source, data_dir, may_grow=True
-    )
+    data = load_through_cache(name, (state, classes, stretch), image_size, open_source, data_dir)
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
     roots = {root for found in splits.values() for root in found}

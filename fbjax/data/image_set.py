@@ -22,6 +22,7 @@ class ImageSet:
 
     labels: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
+    _: dataclasses.KW_ONLY
     ranks: np.ndarray | None = None
 
     @classmethod
@@ -41,7 +42,7 @@ class ImageSet:
     def select(self, positions: np.ndarray) -> "ImageSet":
         """The subset at `positions`."""
         ranks = None if self.ranks is None else self.ranks[positions]
-        return ImageSet(self.labels[positions], lambda inner: self.read(positions[inner]), ranks)
+        return ImageSet(self.labels[positions], lambda at: self.read(positions[at]), ranks=ranks)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,7 @@ class ImageData:
 
     Attributes:
       fingerprint: Changes when the data does, so that a run is never resumed on other data.
+        Without one, a run checks the classes, the labels and a sample of the images.
       skipped: One message for each file that could not be read.
       stretched: Whether the images were stretched to squares, and not cropped.
     """
@@ -58,6 +60,7 @@ class ImageData:
     train: ImageSet
     test: ImageSet
     taxonomy: Taxonomy
+    _: dataclasses.KW_ONLY
     fingerprint: str = ""
     skipped: tuple[str, ...] = ()
     stretched: bool = False
@@ -75,6 +78,16 @@ class ImageData:
         groups = hashlib.sha256(ascii((taxonomy.group_names, taxonomy.parents)).encode())
         fingerprint = f"{self.fingerprint}+{groups.hexdigest()[:8]}"
         return dataclasses.replace(self, taxonomy=taxonomy, fingerprint=fingerprint)
+
+
+def sampled_fingerprint(data: ImageData) -> str:
+    """Identifies data by its classes, its labels and about a hundred images of each split."""
+    classes = data.taxonomy
+    digest = hashlib.sha256(ascii((classes.class_names, classes.parents)).encode())
+    for split in (data.train, data.test):
+        sample = split.read(np.arange(0, len(split), max(len(split) // 100, 1)))
+        digest.update(np.asarray(split.labels, "<i4").tobytes() + np.asarray(sample).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def hold_out(images: ImageSet, *fractions: float) -> list[ImageSet]:

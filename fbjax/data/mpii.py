@@ -103,7 +103,7 @@ def _crops(folder: Path, people: People, rows: np.ndarray, size: int) -> Iterato
 
 
 def load_mpii(
-    source: str | Path, image_size: int = 256, data_dir: str | Path | None = None
+    source: str | Path, image_size: int = 256, *, data_dir: str | Path | None = None
 ) -> PoseData:
     """Reads a local copy. Its validation list is the test; with none, a tenth of the images is.
 

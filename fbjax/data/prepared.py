@@ -63,6 +63,7 @@ def _rows(builder: Any, split: str, keys: tuple[str, str], size: int) -> Iterato
 def load_prepared(
     name: str,
     image_size: int = 32,
+    *,
     taxonomy: str | Path | None = None,
     data_dir: str | Path | None = None,
 ) -> ImageData:

@@ -5,9 +5,9 @@ import dataclasses
 import functools
 import hashlib
 import io
+import logging
 import os
 import shutil
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,8 +20,9 @@ import tqdm
 from fbjax.data.image_set import ImageData, ImageSet, hold_out
 from fbjax.errors import DataError, FbjaxError, require
 from fbjax.feedback.taxonomy import Taxonomy
-from fbjax.storage import writing
+from fbjax.storage import cause_of, writing
 
+_log = logging.getLogger(__name__)
 IN_MEMORY_BYTES = 256_000_000
 _TEST_FRACTION = 0.15
 
@@ -31,11 +32,12 @@ class Source(NamedTuple):
 
     Attributes:
       splits: 'train' and perhaps 'test', each yielding a uint8 image and its label, or the
-        error that made an image unreadable.
+        error that made an image unreadable. A source that may grow adds each image's rank, by
+        which it is held out, so that adding images moves few others between the splits.
     """
 
     taxonomy: Taxonomy | None
-    splits: Mapping[str, Iterable[tuple[np.ndarray, int] | DataError]]
+    splits: Mapping[str, Iterable[tuple | DataError]]
 
 
 def check_image_size(size: int) -> None:
@@ -61,7 +63,7 @@ def file_state(path: Path) -> tuple[object, ...]:
 class FbjaxImages(tfds.core.GeneratorBasedBuilder):
     """Square RGB images with labels. Each state of each source is a configuration of its own."""
 
-    VERSION = tfds.core.Version("1.0.0")
+    VERSION = tfds.core.Version("1.1.0")
 
     def __init__(self, name: str, size: int, open_source: Callable[[], Source], folder: Path):
         self._size, self._open_source = size, open_source
@@ -82,14 +84,14 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
         source = self._open_source()
         taxonomy = source.taxonomy and vars(source.taxonomy)
-        self.info.metadata.update(taxonomy=taxonomy, skipped=[], labels={}, crc32={}, sha256={})
+        self.info.metadata.update(taxonomy=taxonomy, skipped=[], labels={}, ranks={}, sha256={})
         return {name: self._generate_examples(name, rows) for name, rows in source.splits.items()}
 
     def _generate_examples(self, split: str, rows: Iterable) -> Iterator[tuple[int, dict]]:
         # The labels are kept apart as well, so that splitting need not read the images.
         labels: list[int] = []
-        checks: list[int] = []
-        self.info.metadata["labels"][split], self.info.metadata["crc32"][split] = labels, checks
+        ranks: list[int] = []
+        self.info.metadata["labels"][split], self.info.metadata["ranks"][split] = labels, ranks
         skipped, digest = self.info.metadata["skipped"], hashlib.sha256()
         for row in tqdm.tqdm(rows, f"Preparing {split}", unit=" images", disable=None, leave=False):
             if isinstance(row, DataError):
@@ -97,8 +99,8 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
             else:
                 yield len(labels), {"image": row[0], "label": row[1]}
                 labels.append(int(row[1]))
-                checks.append(zlib.crc32(row[0].tobytes()))
-                digest.update(row[0].tobytes() + b"%d," % row[1])
+                ranks += row[2:]
+                digest.update(row[0].tobytes() + b"".join(b"%d," % x for x in row[1:]))
         self.info.metadata["sha256"][split] = digest.hexdigest()
         if not labels:
             raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
@@ -113,7 +115,8 @@ def reading_cache(folder: Path) -> Iterator[None]:
         raise
     except Exception as error:  # TFDS and ArrayRecord have no type of their own for this.
         raise DataError(
-            f"The prepared data in {folder} is damaged. Delete it, and try again."
+            f"The prepared data in {folder} is damaged or unreadable ({cause_of(error)}). If "
+            "the disk is sound, delete it and try again."
         ) from error
 
 
@@ -157,7 +160,11 @@ def open_cache(
     lock = filelock.FileLock(folder / "fbjax_images.lock")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        try:
+            lock.acquire(timeout=5)
+        except filelock.Timeout:
+            _log.warning("Waiting for another run, which is preparing data in %s.", folder)
+            lock.acquire()
     try:
         name = f"{_hash(source_state)}_{size}px"
         with reading_cache(folder / "fbjax_images" / name):
@@ -187,19 +194,15 @@ def load_through_cache(
     size: int,
     open_source: Callable[[], Source],
     data_dir: str | Path | None,
-    may_grow: bool = False,
 ) -> ImageData:
-    """`open_cache` for classification. Without a test split, 15% of each class make one.
-
-    If the source `may_grow`, images are held out by their content. Adding some then moves few
-    others, so fine-tuning is not tested or calibrated on what its parent was trained on.
-    """
+    """`open_cache` for classification. Without a test split, 15% of each class make one."""
     splits, metadata = open_cache(source_state, size, open_source, data_dir)
     train, test = splits["train"], splits.get("test")
-    if may_grow:
-        train = dataclasses.replace(train, ranks=np.array(metadata["crc32"]["train"]))
+    if ranks := metadata["ranks"]["train"]:
+        train = dataclasses.replace(train, ranks=np.array(ranks))
     if test is None:
         train, test = hold_out(train, _TEST_FRACTION)
     taxonomy = Taxonomy(**metadata["taxonomy"])
-    identity = fingerprint(metadata, *vars(taxonomy).values())
-    return ImageData(name, train, test, taxonomy, identity, tuple(metadata["skipped"]))
+    identity = fingerprint(metadata, taxonomy.class_names, taxonomy.group_names, taxonomy.parents)
+    skipped = tuple(metadata["skipped"])
+    return ImageData(name, train, test, taxonomy, fingerprint=identity, skipped=skipped)

@@ -29,7 +29,7 @@ class Architecture(Settings):
     widths: tuple[int, ...] = setting((32, 32, 64, 64), "Channels of each layer.", at_least=1)
     strides: tuple[int, ...] = setting((2, 1, 2, 1), "Stride of each layer.", choices=(1, 2))
     depth: int = setting(
-        0, "Read widths and strides as stages, and share this many layers among them.", at_least=0
+        0, "Layers to share among the widths, as stages; 0 for one layer each.", at_least=0
     )
     stack: int = setting(2, "Layers in each recurrent module: the paper's Stack-i.", at_least=1)
     iterations: int = setting(4, "Iterations to train with.", at_least=1)
@@ -37,7 +37,7 @@ class Architecture(Settings):
     gates: str = setting(
         "paper", "A stack for each gate and path, or one shared stack.", choices=("paper", "light")
     )
-    residual: bool = setting(True, "Put shortcuts inside the gates.")
+    residual: bool = setting(True, "Put shortcuts in the gates; the paper's need `stack` over 2.")
     skip: int = setting(0, "Length n of the temporal skip; 0 for none.", at_least=0)
     views: bool = setting(False, "Mirror and shift the image from one iteration to the next.")
     zooms: tuple[float, ...] = setting(
@@ -50,7 +50,7 @@ class Architecture(Settings):
     exits: tuple[int, ...] = setting(
         (), "Depths at which a ResNet or VGG also predicts, by its final head.", at_least=1
     )
-    aux_heads: bool = setting(False, "Give each of those exits a head of its own.")
+    aux_heads: bool = setting(False, "Give each of `exits` a head of its own.")
     precision: str = setting("float32", "The type to compute in.", choices=("float32", "bfloat16"))
     remat: bool = setting(False, "Recompute each feedback iteration in the backward pass.")
 
@@ -67,7 +67,7 @@ class Architecture(Settings):
             not 0 < self.depth < len(self.widths),
             f"depth={self.depth} is less than the {len(self.widths)} stages in widths.",
         )
-        require(isinstance(self.zooms, tuple) and self.zooms, "zooms needs a list, such as (1,).")
+        require(self.zooms, "zooms needs at least one scale, such as 1.")
         object.__setattr__(self, "zooms", self._zooms_in_use())
         require(self.exits or not self.aux_heads, "aux_heads needs exits to put them at.")
         if self.network != "feedback":

@@ -82,6 +82,7 @@ class FeedbackNetwork(nn.Module):
 
     def setup(self) -> None:
         shape = self.architecture
+        require(shape.network == "feedback", f"A FeedbackNetwork cannot be a {shape.network}.")
         image_runs = 1 if shape.same_input else shape.iterations
         self.resize = Resize()
         self.stem = Stem(shape, image_runs)

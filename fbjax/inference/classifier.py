@@ -170,7 +170,10 @@ class Classifier:
         if max_drop is None and min_accuracy is None:
             return math.inf, 0
         if self._outcomes is None:
-            raise CalibrationError("This model has no calibration. Call `calibrate` first.")
+            raise CalibrationError(
+                "This model has no calibration. Call `calibrate`, or train with a "
+                "--calibration_share above 0."
+            )
         for_exit = for_answers = Outcomes(*(x[:count] for x in self._outcomes))
         parts = (max_drop is not None) + (min_accuracy is not None)
         if parts == 2:  # The second test must not see the images that chose the first threshold.

@@ -15,7 +15,7 @@ from fbjax.feedback.network import State
 from fbjax.inference.classifier import Classifier
 from fbjax.inference.stepper import one_iteration
 from fbjax.layers.direct_convolution import direct_convolution
-from fbjax.storage import write_json, writing
+from fbjax.storage import DamagedError, read_json, write_json, writing
 
 
 def _directly(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
@@ -29,6 +29,17 @@ def _graph_name(index: int) -> str:
     return f"iteration{index + 1}.onnx"
 
 
+def _earlier_graphs(folder: Path) -> list[str]:
+    """The graphs of an export that is already there. Anything else in the way is an error."""
+    if not (folder.is_file() or (folder / "model.json").exists()):
+        return []
+    try:
+        return [_graph_name(i) for i in range(len(read_json(folder / "model.json")["graphs"]))]
+    except (DamagedError, KeyError):
+        message = f"Exporting to {folder} would overwrite something else. Choose another."
+        raise StorageError(message) from None
+
+
 def export_onnx(model: Classifier, folder: str | Path) -> None:
     """Writes ONNX graphs for any batch size, in float32, and model.json, which lists them.
 
@@ -36,19 +47,18 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     `images`. The others take `iteration` (int32 [1]: 2 for the second) and `state_0`, `state_1`,
     and so on. Each gives `probabilities`, then the next state's arrays in that order.
     """
+    require(isinstance(model, Classifier), "Only a classifier can be exported.")
     require(not model.architecture.exits, "A feedforward network with exits cannot be exported.")
     folder = Path(folder).expanduser()
-    if folder.is_file() or (
-        (folder / "model.json").exists() and not (folder / _graph_name(0)).exists()
-    ):
-        raise StorageError(f"Exporting to {folder} would overwrite something else. Choose another.")
+    earlier = _earlier_graphs(folder)
     try:
         import flax.nnx  # noqa: F401 - jax2onnx needs it, and hides why if it fails to import.
         from jax2onnx import to_onnx
         from onnx.helper import make_node
     except ImportError as error:
-        remedy = "pip install -e '.[onnx]'"
-        raise FbjaxError(f"Export needs the onnx extra ({error}). Run {remedy}.") from error
+        raise FbjaxError(
+            f"Export needs fbjax's onnx extra ({error}). In a clone: pip install '.[onnx]'."
+        ) from error
 
     architecture = dataclasses.replace(model.architecture, precision="float32")
     network, size = build_network(architecture, len(model.class_names)), model.pixels.size
@@ -82,26 +92,31 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
         iteration = jax.ShapeDtypeStruct((1,), np.int32)
         graphs.append((later(structure), {"iteration": iteration, **states}))
     names = ["probabilities", *(f"next_{name}" for name in states)]
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        for earlier in folder.glob("iteration[2-9].onnx"):
-            earlier.unlink()
+    files = {}
     for index, (function, inputs) in enumerate(graphs):
         graph = to_onnx(function, list(inputs.values()), input_names=list(inputs))
         # An array that passes through unchanged needs a node before it can have a second name.
         for output, output_name in zip(graph.graph.output, names, strict=True):
             graph.graph.node.append(make_node("Identity", [output.name], [output_name]))
             output.name = output_name
-        with writing(folder):
-            (folder / _graph_name(index)).write_bytes(graph.SerializeToString())
+        files[_graph_name(index)] = graph.SerializeToString()
     facts = {
-        "graphs": [_graph_name(index) for index in range(len(graphs))],
+        "graphs": list(files),
         "iterations": architecture.answers,
         "image_size": size,
         "stretch": model.pixels.stretch,
         "macs": model.macs,
-        **vars(model.taxonomy),
+        "class_names": model.class_names,
+        "group_names": model.taxonomy.group_names,
+        "parents": model.taxonomy.parents,
     }
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "model.json").unlink(missing_ok=True)  # It must never list a mixture of exports.
+        for name in earlier:
+            (folder / name).unlink(missing_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
     write_json(folder / "model.json", facts)
 
 

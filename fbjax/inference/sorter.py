@@ -54,7 +54,6 @@ class Sorter:
       design: 'paper' or 'local'.
       goal: What its controller was trained to do: 'sort' or 'reverse'.
       trained_length: The longest list that it was trained on.
-      modules: The weights of each module.
       agent: The modules assembled, as an `Agent` on `Tape`s.
     """
 
@@ -62,8 +61,13 @@ class Sorter:
 
     def __init__(self, design: str, goal: str, trained_length: int, modules: Mapping[str, Any]):
         self.design, self.goal, self.trained_length = design, goal, trained_length
-        self.modules = dict(modules)
+        self._modules = modules
         self.agent = assemble(design, modules)
+
+    @property
+    def modules(self) -> dict[str, Any]:
+        """The weights of each module, to read."""
+        return dict(self._modules)
 
     @property
     def max_length(self) -> int:

@@ -49,12 +49,19 @@ def save_checkpoint(folder: Path, state: Any, progress: Progress) -> None:
 def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]:
     """The newest whole checkpoint, or the start of the run if there is no checkpoint yet."""
     saved = _saved(folder)
-    for path in saved:
+    for index, path in enumerate(saved):
         try:
             progress, arrays, _ = storage.read_bundle(path)
-            return storage.fill_tree(initial_state, arrays, path), Progress(**progress)
         except storage.DamagedError as error:
             _log.warning("Warning: %s Trying the checkpoint before it.", error)
+            continue
+        state = storage.fill_tree(initial_state, arrays, path)
+        for damaged in saved[:index]:  # Or a later save would keep one of them, and not this.
+            shutil.rmtree(damaged, ignore_errors=True)
+        return state, Progress(**progress)
     if saved:
-        raise StorageError(f"Every checkpoint in {folder} is damaged. Delete it to start again.")
+        raise StorageError(
+            f"No checkpoint in {folder} can be read. If the disk is sound, they are damaged: "
+            "delete that folder to start again."
+        )
     return initial_state, Progress()

@@ -11,7 +11,7 @@ import scipy.special
 from fbjax import storage
 from fbjax.data.augment import Augmentation, augment, cutmix
 from fbjax.data.batches import easy_first_positions
-from fbjax.data.image_set import ImageData, hold_out
+from fbjax.data.image_set import ImageData, hold_out, sampled_fingerprint
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
 from fbjax.feedback import cost
@@ -44,7 +44,7 @@ class ClassifierSettings(SupervisedSettings):
         0.05, "Share held out for calibration alone.", at_least=0, at_most=0.45
     )
     init_from: str = setting("", "A shipped model's name or a run's folder, to fine-tune.")
-    aux_only: bool = setting(False, "Freeze that model, and train its auxiliary heads alone.")
+    aux_only: bool = setting(False, "Freeze the `init_from` model, and train only auxiliary heads.")
     order_by: str = setting("", "A model whose confidence orders the images from easy to hard.")
 
     def __post_init__(self) -> None:
@@ -75,7 +75,7 @@ class Classification(Supervised):
             data.taxonomy.group_names or not settings.objective.curriculum,
             "The curriculum needs groups of classes, and this data has none. Set curriculum to 0.",
         )
-        self.data, self.fingerprint = data, data.fingerprint
+        self.data, self.fingerprint = data, data.fingerprint or sampled_fingerprint(data)
         shares = (settings.validation_share, settings.calibration_share)
         train, self.validation, self.calibration = hold_out(data.train, *shares)
         if not len(self.validation):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def deferred_interrupts() -> Iterator[threading.Event]:
-    """Yields an event that the first signal sets. A second signal has its usual effect."""
-    asked = threading.Event()
+def deferred_interrupts() -> Iterator[list[int]]:
+    """Yields a list that the first signal joins. A second signal has its usual effect."""
+    received: list[int] = []
     on_main = threading.current_thread() is threading.main_thread()  # No other may set handlers.
     usual = {s: signal.getsignal(s) for s in (signal.SIGINT, signal.SIGTERM) if on_main}
 
@@ -17,13 +17,13 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         for number, handler in usual.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def note(*_: object) -> None:
-        asked.set()
+    def note(number: int, _: object) -> None:
+        received.append(number)
         restore()
 
     for number in usual:
         signal.signal(number, note)
     try:
-        yield asked
+        yield received
     finally:
         restore()

@@ -15,13 +15,13 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fbjax import runtime, storage
 from fbjax.allocator import in_one_block, release_freed_memory
-from fbjax.errors import TrainingError
+from fbjax.errors import StoppedError, TrainingError
 from fbjax.report.page import write_report
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from fbjax.training.events import write_events
 from fbjax.training.interrupts import deferred_interrupts
-from fbjax.training.run_folder import own_folder
+from fbjax.training.run_folder import is_finished, own_folder, save_model
 from fbjax.training.run_settings import RunSettings
 
 _log = logging.getLogger(__name__)
@@ -106,12 +106,12 @@ def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
 def train(task: Task, workdir: str | Path) -> dict[str, Any]:
     """Trains to the end, from the newest checkpoint if there is one, and returns the results.
 
-    A finished run is not trained or scored again.
+    A finished run is not trained again, nor scored unless one of its files has been lost.
     """
     folder = Path(workdir).expanduser()
     results_path = folder / "results.json"
     with own_folder(folder, task.name, task.settings, task.fingerprint):
-        if sharding.value_of_primary(results_path.exists()):
+        if sharding.value_of_primary(sharding.on_primary(is_finished, folder)):
             _log.info("%s has already finished.", folder)
         else:
             _log.info("Training on %s.", runtime.describe_devices())
@@ -145,21 +145,23 @@ class _Run:
         batches = task.batches(progress.step)
         hidden = None if sharding.is_primary() else True  # None: shown on a terminal only.
         bar = tqdm.tqdm(total=task.steps, initial=progress.step, unit=" steps", disable=hidden)
-        with bar, logging_redirect_tqdm(), deferred_interrupts() as interrupted:
+        with bar, logging_redirect_tqdm(), deferred_interrupts() as signals:
             while (stage := task.stage(progress)) is not None:
                 self._advance(stage, next(batches))
                 bar.update()
                 if progress.step % self.settings.log_every == 0 or task.stage(progress) is None:
                     self._review(bar)
                 may_stop = jax.process_count() == 1 or progress.step % _STEPS_TO_AGREE == 0
-                stopping = may_stop and sharding.on_any_host(interrupted.is_set())
+                stopping = may_stop and sharding.on_any_host(bool(signals))
                 due = progress.step % self.settings.checkpoint_every == 0
                 if stopping or due or task.stage(progress) is None:
                     self._save()
                 if stopping:
-                    raise TrainingError(
+                    stopped = StoppedError(
                         f"Stopped at step {progress.step}, and saved. The same command resumes."
                     )
+                    stopped.signal = next(iter(signals), stopped.signal)  # Else another host's.
+                    raise stopped
 
     def _advance(self, stage: Hashable, batch: Any) -> None:
         progress = self.progress
@@ -213,7 +215,7 @@ class _Run:
 
     def write_results(self, model: Any, results: dict, samples: dict) -> None:
         """Writes results.json last, since that marks the run as finished."""
-        model.save(self.folder / "model")
+        save_model(self.folder, model)
         storage.write_bundle(self.folder / "samples", storage.Bundle({}, samples))
         storage.write_json(self.folder / "history.json", {"rows": self.progress.history})
         packages = ("jax", "jaxlib", "flax", "optax", "numpy")

@@ -1,34 +1,50 @@
-"""A run's folder: one owner at a time, and one set of settings for good."""
+"""A run's folder: one owner at a time, and one set of settings once it has a checkpoint."""
 
 import contextlib
 import dataclasses
+import logging
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from fbjax.errors import SettingsError, StorageError
+from fbjax.report.saved_run import SavedRun
 from fbjax.settings import flatten, from_dict
-from fbjax.storage import read_json, write_json, writing
+from fbjax.storage import DamagedError, read_bundle, read_json, write_json, writing
 from fbjax.training import sharding
 from fbjax.training.run_settings import RunSettings
 
+_log = logging.getLogger(__name__)
 _LOCK, _SETTINGS = ".lock", "settings.json"
 # These may change between starts. A model that is read may move, and its fingerprint is checked.
 _FREE = ("checkpoint_every", "init_from", "order_by")
 
 
+def _entries(folder: Path) -> set[str]:
+    """The names in a folder that may not exist, less the hidden ones and unfinished settings."""
+    with writing(folder):
+        names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    return {name for name in names if not name.startswith(".")} - {_SETTINGS + ".partial"}
+
+
+def _has_not_begun(folder: Path) -> bool:
+    """Whether there is nothing to lose, as after running out of memory at the first step."""
+    return _entries(folder) <= {_SETTINGS, "events"}
+
+
 def check_folder(folder: Path, task: str, settings: RunSettings, data: str | None = None) -> None:
     """Refuses a folder that holds anything but this run. `data` is compared unless it is None."""
-    remedy = "Choose another --workdir"
-    if not (folder / _SETTINGS).exists():
-        ours = (_LOCK, _SETTINGS + ".partial")
-        if folder.is_file() or any(
-            path.name not in ours and not path.name.startswith(".") for path in folder.glob("*")
-        ):
+    remedy, entries = "Choose another --workdir", _entries(folder)
+    if _SETTINGS not in entries:
+        if entries:
             raise StorageError(f"{folder} is not empty, and is not an fbjax run. {remedy}.")
         return
     saved = read_json(folder / _SETTINGS)
+    if _has_not_begun(folder):
+        return
     if saved["task"] != task:
         raise StorageError(f"{folder} holds a {saved['task']} run, not a {task} one. {remedy}.")
     old, new = flatten(from_dict(type(settings), saved["settings"])), flatten(settings)
@@ -66,9 +82,37 @@ def own_folder(folder: Path, task: str, settings: RunSettings, data: str = "") -
                         f"Another run is writing to {folder}. Stop it, or choose another --workdir."
                     ) from None
             check_folder(folder, task, settings, data)  # Another run may have claimed it meanwhile.
-            if not (folder / _SETTINGS).exists():
+            if _has_not_begun(folder):
                 described = {"task": task, "settings": dataclasses.asdict(settings), "data": data}
                 write_json(folder / _SETTINGS, described)
 
         sharding.on_primary(claim)
         yield
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether the run has ended. If a file of its end is lost, a checkpoint can make it again."""
+    if "results.json" not in _entries(folder):
+        return False
+    try:
+        SavedRun.read(folder)
+        read_bundle(folder / "model")
+    except DamagedError as error:
+        if not any(folder.glob("checkpoints/*")):
+            raise
+        _log.warning("Warning: %s Finishing the run again from its checkpoint.", error)
+        return False
+    return True
+
+
+def save_model(folder: Path, model: Any) -> None:
+    """Saves the run's model. A finished run keeps a whole one, which may have been recalibrated."""
+    path = folder / "model"
+    if {"results.json", "model"} <= _entries(folder):
+        try:
+            read_bundle(path)
+            return
+        except DamagedError:
+            with writing(folder):
+                path.rename(tempfile.mkdtemp(prefix="model.damaged.", dir=folder))
+    model.save(path)

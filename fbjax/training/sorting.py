@@ -45,14 +45,14 @@ class Sorting:
     def __init__(self, settings: SorterSettings):
         self.settings, self.lessons = settings, settings.lessons
         self.steps = settings.steps or None
-        self.learners = (WHOLE,) if settings.regime == WHOLE else settings.trained
+        self.learners = (WHOLE,) if settings.regime == WHOLE else settings.modules
         self.parent = load_as(Sorter, settings.init_from) if settings.init_from else None
         if self.parent:
             self.fingerprint = storage.checksum(self.parent.modules)
             design, goal = self.parent.design, self.parent.goal
             require(design == self.lessons.design, f"{settings.init_from} has design={design}.")
             require(
-                goal == self.lessons.goal or "controller" in settings.trained,
+                goal == self.lessons.goal or "controller" in settings.modules,
                 f"The controller of {settings.init_from} has goal={goal}. Train a new one.",
             )
         self._run = runtime.tuned_jit(self._run_freely)
@@ -62,7 +62,7 @@ class Sorting:
             keys = dict(zip(MODULES, jax.random.split(key, len(MODULES)), strict=True))
             params = {
                 name: initial_params(self.lessons.design, name, keys[name])
-                for name in self.settings.trained
+                for name in self.settings.modules
             }
             return {
                 name: new_learner(
@@ -72,7 +72,7 @@ class Sorting:
             }
 
         kept = self.parent.modules if self.parent else {}
-        frozen = {name: kept[name] for name in kept if name not in self.settings.trained}
+        frozen = {name: kept[name] for name in kept if name not in self.settings.modules}
         return jax.jit(fresh)(key), frozen
 
     def batches(self, start: int) -> Iterator[tuple[()]]:

@@ -37,29 +37,26 @@ class SorterSettings(RunSettings):
         0.01, "Training ends when the stopping measures fall below this.", at_least=1e-6, at_most=1
     )
     settle_steps: int = setting(
-        0, "Further steps for a module then, in which its rate falls to zero.", at_least=0
+        0,
+        "In the modular regime, steps after `tolerance` is met, as the rate falls to zero.",
+        at_least=0,
     )
     time_limit: float = setting(3600.0, "Seconds after which a run gives up.", at_least=0)
     init_from: str = setting("", "A sorter whose modules are kept, but for those in `modules`.")
-    modules: str = setting(",".join(MODULES), "The modules to train, with commas between.")
+    modules: tuple[str, ...] = setting(MODULES, "The modules to train.", choices=MODULES)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        names = [name.strip() for name in self.modules.split(",")]
-        require(set(names) <= set(MODULES), f"modules must be among {', '.join(MODULES)}.")
+        require(self.modules, "modules needs at least one name.")
+        object.__setattr__(self, "modules", tuple(m for m in MODULES if m in self.modules))
         require(
-            self.init_from or set(names) == set(MODULES),
+            self.init_from or self.modules == MODULES,
             "Training only some modules needs init_from, a sorter that has the others.",
         )
         require(
             self.lessons.design == "paper" or (self.regime != WHOLE and not self.lessons.noise),
             "The local design rounds its tape, so it needs noise=0 and cannot train end to end.",
         )
-
-    @property
-    def trained(self) -> tuple[str, ...]:
-        """The modules to train, in order."""
-        return tuple(name for name in MODULES if name in self.modules)
 
 
 class Learner(NamedTuple):

@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 
@@ -127,8 +128,28 @@ def test_folders_that_are_not_used_are_listed(tmp_path):
 
 @pytest.mark.parametrize("pattern", ["*.array_record*", "dataset_info.json", "metadata.json"])
 def test_a_damaged_cache_is_named(tmp_path, pattern):
-    arguments = (tiny.write_folders(tmp_path / "images", 16), 8, None, tmp_path / "cache")
-    fbjax.load_folders(*arguments)
+    source = tiny.write_folders(tmp_path / "images", 16)
+    fbjax.load_folders(source, 8, data_dir=tmp_path / "cache")
     os.truncate(next((tmp_path / "cache").rglob(pattern)), 20)
-    with pytest.raises(fbjax.DataError, match=r"cache.* is damaged. Delete it"):
-        fbjax.load_folders(*arguments)
+    with pytest.raises(fbjax.DataError, match=r"(?s)cache.* is damaged .* delete it"):
+        fbjax.load_folders(source, 8, data_dir=tmp_path / "cache")
+
+
+def test_the_same_images_are_held_out_at_any_size(tmp_path):
+    source = tiny.write_folders(tmp_path, 200)
+    small, large = (fbjax.load_folders(source, size).test for size in (8, 16))
+    colours = (split.read(np.arange(len(split))).mean((1, 2)) for split in (small, large))
+    np.testing.assert_allclose(*colours, atol=1)
+
+
+def test_a_passing_fault_of_the_disk_is_not_cached_as_a_skipped_image(tmp_path, monkeypatch):
+    def fail(file, usual=Image.open, **options):
+        if file.name == "3.png":
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return usual(file, **options)
+
+    source = tiny.write_folders(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(fbjax.DataError, match="Check the disk"):
+        patch.setattr(Image, "open", fail)
+        fbjax.load_folders(source, 8)
+    assert not fbjax.load_folders(source, 8).skipped

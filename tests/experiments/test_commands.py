@@ -31,6 +31,18 @@ def test_a_flagfile_saved_on_windows_is_read(tmp_path):
     assert settings_of(f"--flagfile={tmp_path / 'mine.cfg'}").seed == 7
 
 
+def test_repeating_a_flag_of_the_flagfile_changes_nothing(tmp_path):
+    (tmp_path / "mine.cfg").write_text("--widths=8,8,8,8")
+    flagfile = f"--flagfile={tmp_path / 'mine.cfg'}"
+    assert settings_of(flagfile, "--widths=8,8,8,8") == settings_of(flagfile)
+
+
+def test_help_shows_the_values_of_the_preset(capsys):
+    with pytest.raises(SystemExit):
+        settings_of("--preset=cifar_fb48", "--help")
+    assert "over all devices. [64]" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("module", [cars, cifar, images, pose, sorting])
 def test_help_is_short_and_every_preset_parses(module, capsys):
     parsed = module.build_command()

@@ -34,3 +34,15 @@ def test_a_missing_or_broken_dependency_is_named(tiny_run, tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(fbjax.FbjaxError, match=f"onnx extra.*{module}"):
         fbjax.export_onnx(fbjax.load(tiny_run), tmp_path)
+
+
+def test_a_failed_export_leaves_the_earlier_one(tiny_run, tmp_path, monkeypatch):
+    model = fbjax.load(tiny_run)
+    (tmp_path / "iteration9.onnx").write_text("Mine.")
+    fbjax.export_onnx(model, tmp_path)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr("jax2onnx.to_onnx", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fbjax.export_onnx(model, tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert before["iteration9.onnx"] == b"Mine."

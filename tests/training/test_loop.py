@@ -14,7 +14,7 @@ from tensorboardX.proto import event_pb2
 import fbjax
 from fbjax import storage
 from fbjax.training import loop
-from fbjax.training.checkpoints import Progress
+from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from fbjax.training.classification import Classification
 from fbjax.training.run_folder import own_folder
 from tests import tiny
@@ -32,7 +32,7 @@ def train_with_fault(folder, at_step, fault):
 
     with pytest.raises(fbjax.FbjaxError) as caught:
         loop.train(Faulty(tiny.settings(), tiny.data()), folder)
-    return str(caught.value)
+    return caught.value
 
 
 def assert_same_run(folder, other):
@@ -89,8 +89,9 @@ def test_events_hold_the_validation_curves(tiny_run):
 
 def test_each_signal_saves_and_the_run_resumes_exactly(tiny_run, tmp_path):
     for step, number in ((23, signal.SIGTERM), (41, signal.SIGINT)):
-        message = train_with_fault(tmp_path, step, lambda _, n=number: os.kill(os.getpid(), n))
-        assert f"Stopped at step {step}, and saved" in message
+        stop = train_with_fault(tmp_path, step, lambda _, n=number: os.kill(os.getpid(), n))
+        assert isinstance(stop, fbjax.StoppedError) and stop.signal == number
+        assert f"Stopped at step {step}, and saved" in str(stop)
     with pytest.raises(fbjax.StorageError, match="no model yet"):
         fbjax.load(tmp_path)
     train(tmp_path, checkpoint_every=7)
@@ -109,19 +110,56 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny_run, tmp_path, c
     assert_same_run(folder, tiny_run)
 
 
+def test_a_damaged_checkpoint_does_not_outlive_the_good_one_before_it(tmp_path):
+    state = {"weights": np.zeros(1)}
+    for step in (400, 437):
+        save_checkpoint(tmp_path / "checkpoints", state, Progress(step=step))
+    (tmp_path / "checkpoints/437/manifest.json").write_text("")
+    assert restore_checkpoint(tmp_path / "checkpoints", state)[1].step == 400
+    save_checkpoint(tmp_path / "checkpoints", state, Progress(step=600))
+    assert checkpoints(tmp_path) == [400, 600]
+
+
+@pytest.mark.parametrize("victim", ["model/manifest.json", "samples/manifest.json", "results.json"])
+def test_a_finished_run_makes_a_lost_file_again(tiny_run, tmp_path, victim):
+    folder = shutil.copytree(tiny_run, tmp_path / "run")
+    saved = (folder / "model").stat().st_ino
+    (folder / victim).write_text("")
+    assert train(folder)["top1"] == storage.read_json(tiny_run / "results.json")["top1"]
+    assert_same_run(folder, tiny_run)
+    assert ((folder / "model").stat().st_ino == saved) == ("model" not in victim)
+
+    shutil.rmtree(folder / "checkpoints")
+    (folder / victim).write_text("")
+    with pytest.raises(fbjax.StorageError, match="damaged"):  # It must not train afresh.
+        train(folder)
+
+
 def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path, monkeypatch):
     def no_space(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    message = train_with_fault(tmp_path, 25, lambda _: monkeypatch.setattr(os, "fsync", no_space))
-    assert "No space left on device" in message
+    error = train_with_fault(tmp_path, 25, lambda _: monkeypatch.setattr(os, "fsync", no_space))
+    assert "No space left on device" in str(error)
     assert checkpoints(tmp_path) == [15]
 
 
-def test_divergence_stops_the_run_before_it_is_saved(tmp_path):
+def test_divergence_saves_nothing_and_leaves_the_folder_free(tiny_run, tmp_path):
     with pytest.raises(fbjax.TrainingError, match="not finite"):
         train(tmp_path, learning_rate=1e30)
     assert not (tmp_path / "checkpoints").exists()
+    train(tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+    assert (tmp_path / "settings.json").read_text() == (tiny_run / "settings.json").read_text()
+
+
+def test_arrays_without_a_fingerprint_are_told_apart():
+    def identity(seed):
+        split = fbjax.ImageSet.from_arrays(*tiny.images(200, seed))
+        data = fbjax.ImageData("mine", split, split, tiny.TAXONOMY)
+        return Classification(tiny.settings(), data).fingerprint
+
+    assert identity(0) == identity(0) != identity(1)
 
 
 def test_no_other_run_or_file_is_overwritten(tiny_run, tmp_path):
