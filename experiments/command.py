@@ -142,7 +142,9 @@ class Command:
             lead = f"  --{name:<19} "
             print(textwrap.fill(description, 100, initial_indent=lead, subsequent_indent=" " * 24))
         if self.presets:
-            print("\nIn brackets is the value that would be used. --noNAME turns a switch off.")
+            print(
+                "\nIn brackets: the value from the preset and flags. --noNAME turns a switch off."
+            )
 
 
 def _shown(value: Any) -> str:

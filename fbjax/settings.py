@@ -46,7 +46,7 @@ def _plain(name: str, kind: Any, value: Any) -> Any:
         require(isinstance(value, list | tuple | range), f"{name} needs a list, not {value!r}.")
         return tuple(_plain(name, typing.get_args(kind)[0], item) for item in value)
     if kind is str and isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return os.path.abspath(value)  # A bare name might be taken for a shipped model's.
     if kind in (int, float) and isinstance(value, int | float):
         require(kind is float or value % 1 == 0, f"{name} must be a whole number, not {value}.")
         return kind(value)

@@ -51,16 +51,21 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def write_partial(path: Path, content: bytes) -> Path:
+    """Writes a file beside `path`, ready to be renamed to it."""
+    partial = path.with_name(path.name + ".partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    return partial
+
+
 def write_text(path: Path, text: str) -> None:
     """Replaces `path` in one step."""
-    partial = path.with_name(path.name + ".partial")
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        write_partial(path, text.encode(errors="replace")).replace(path)
 
 
 def write_json(path: Path, values: Mapping[str, Any]) -> None:

@@ -43,6 +43,7 @@ def test_a_stopped_run_resumes(tmp_path, caplog):
     caplog.set_level("INFO", "fbjax")
     folder = shutil.copytree(FOLDER / "classification", tmp_path / "run")
     (folder / "results.json").unlink()
+    shutil.rmtree(folder / "model")
     results = fbjax.train_classifier(tiny.settings(**OPTIONS), tiny.data(), folder)
     assert "Resuming from step 45" in caplog.text
     saved = storage.read_json(FOLDER / "classification/results.json")

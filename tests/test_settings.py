@@ -16,7 +16,9 @@ def test_arrays_and_paths_become_plain_values():
         architecture=fbjax.Architecture(widths=np.array([8, 8]), strides=[2, 1], views=np.True_),
     )
     shape = fbjax.Architecture(widths=(8, 8), strides=(2, 1), views=True)
-    plain = fbjax.ClassifierSettings(seed=1, steps=1000, init_from="run", architecture=shape)
+    plain = fbjax.ClassifierSettings(
+        seed=1, steps=1000, init_from=str(Path.cwd() / "run"), architecture=shape
+    )
     assert json.dumps(dataclasses.asdict(given)) == json.dumps(dataclasses.asdict(plain))
     assert fbjax.Taxonomy(class_names=np.unique(["b", "a"])).class_names == ("a", "b")
 

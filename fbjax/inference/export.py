@@ -15,7 +15,7 @@ from fbjax.feedback.network import State
 from fbjax.inference.classifier import Classifier
 from fbjax.inference.stepper import one_iteration
 from fbjax.layers.direct_convolution import direct_convolution
-from fbjax.storage import DamagedError, read_json, write_json, writing
+from fbjax.storage import DamagedError, read_json, write_json, write_partial, writing
 
 
 def _directly(call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
@@ -38,6 +38,17 @@ def _earlier_graphs(folder: Path) -> list[str]:
     except (DamagedError, KeyError):
         message = f"Exporting to {folder} would overwrite something else. Choose another."
         raise StorageError(message) from None
+
+
+def _replace_graphs(folder: Path, graphs: dict[str, bytes], earlier: list[str]) -> None:
+    """Writes every new graph before any earlier one goes, so that a full disk loses nothing."""
+    with writing(folder):
+        partials = {name: write_partial(folder / name, graph) for name, graph in graphs.items()}
+        (folder / "model.json").unlink(missing_ok=True)  # It must never list a mixture of exports.
+        for name in earlier:
+            (folder / name).unlink(missing_ok=True)
+        for name, partial in partials.items():
+            partial.replace(folder / name)
 
 
 def export_onnx(model: Classifier, folder: str | Path) -> None:
@@ -110,13 +121,7 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
         "group_names": model.taxonomy.group_names,
         "parents": model.taxonomy.parents,
     }
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "model.json").unlink(missing_ok=True)  # It must never list a mixture of exports.
-        for name in earlier:
-            (folder / name).unlink(missing_ok=True)
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
+    _replace_graphs(folder, files, earlier)
     write_json(folder / "model.json", facts)
 
 

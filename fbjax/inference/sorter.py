@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from fbjax import storage
-from fbjax.errors import DataError, StorageError, require
+from fbjax.errors import DataError, require
 from fbjax.modular.agent import Run
 from fbjax.modular.sorting import proof
 from fbjax.modular.sorting.designs import DESIGNS, MODULES, assemble, initial_params
@@ -136,7 +136,9 @@ class Sorter:
                 name,
                 design,
             ):
-                raise StorageError(f"{folder} lacks a {name} module of the {design} design.")
+                raise storage.DamagedError(
+                    f"{folder} lacks a {name} module of the {design} design."
+                )
             shapes = jax.eval_shape(
                 functools.partial(initial_params, design, name), jax.random.key(0)
             )

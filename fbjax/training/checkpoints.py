@@ -31,7 +31,7 @@ class Progress:
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
 
-def _saved(folder: Path) -> list[Path]:
+def saved_checkpoints(folder: Path) -> list[Path]:
     """Newest first."""
     found = [path for path in folder.glob("*") if path.name.isdecimal()]
     return sorted(found, key=lambda path: -int(path.name))
@@ -41,14 +41,14 @@ def save_checkpoint(folder: Path, state: Any, progress: Progress) -> None:
     """Adds a checkpoint, and keeps the one before it in case this one is damaged later."""
     bundle = storage.Bundle(vars(progress), storage.name_leaves(state))
     storage.write_bundle(folder / str(progress.step), bundle)
-    earlier = [path for path in _saved(folder) if int(path.name) < progress.step]
-    for path in [*earlier[1:], *folder.glob("*.partial")]:
+    earlier = [path for path in saved_checkpoints(folder) if int(path.name) < progress.step]
+    for path in [*earlier[1:], *folder.glob("*.partial"), *folder.glob("*.damaged")]:
         shutil.rmtree(path, ignore_errors=True)
 
 
 def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]:
     """The newest whole checkpoint, or the start of the run if there is no checkpoint yet."""
-    saved = _saved(folder)
+    saved = saved_checkpoints(folder)
     for index, path in enumerate(saved):
         try:
             progress, arrays, _ = storage.read_bundle(path)
@@ -57,7 +57,8 @@ def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]
             continue
         state = storage.fill_tree(initial_state, arrays, path)
         for damaged in saved[:index]:  # Or a later save would keep one of them, and not this.
-            shutil.rmtree(damaged, ignore_errors=True)
+            with storage.writing(folder):
+                damaged.rename(damaged.with_suffix(".damaged"))
         return state, Progress(**progress)
     if saved:
         raise StorageError(

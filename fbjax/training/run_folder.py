@@ -11,10 +11,13 @@ from typing import Any
 import filelock
 
 from fbjax.errors import SettingsError, StorageError
+from fbjax.inference.loading import load
+from fbjax.inference.sorter import Sorter
 from fbjax.report.saved_run import SavedRun
 from fbjax.settings import flatten, from_dict
-from fbjax.storage import DamagedError, read_bundle, read_json, write_json, writing
+from fbjax.storage import DamagedError, checksum, read_json, write_json, writing
 from fbjax.training import sharding
+from fbjax.training.checkpoints import saved_checkpoints
 from fbjax.training.run_settings import RunSettings
 
 _log = logging.getLogger(__name__)
@@ -32,7 +35,8 @@ def _entries(folder: Path) -> set[str]:
 
 def _has_not_begun(folder: Path) -> bool:
     """Whether there is nothing to lose, as after running out of memory at the first step."""
-    return _entries(folder) <= {_SETTINGS, "events"}
+    bare = _entries(folder) <= {_SETTINGS, "events", "checkpoints"}
+    return bare and not saved_checkpoints(folder / "checkpoints")
 
 
 def check_folder(folder: Path, task: str, settings: RunSettings, data: str | None = None) -> None:
@@ -92,27 +96,42 @@ def own_folder(folder: Path, task: str, settings: RunSettings, data: str = "") -
 
 def is_finished(folder: Path) -> bool:
     """Whether the run has ended. If a file of its end is lost, a checkpoint can make it again."""
-    if "results.json" not in _entries(folder):
+    if not _entries(folder) & {"results.json", "model"}:
         return False
+    resumable = saved_checkpoints(folder / "checkpoints")
     try:
+        read_json(folder / "results.json")
         SavedRun.read(folder)
-        read_bundle(folder / "model")
+        if resumable:  # Otherwise the model may have been moved out, and the rest tidied away.
+            _open_model(folder)
     except DamagedError as error:
-        if not any(folder.glob("checkpoints/*")):
-            raise
-        _log.warning("Warning: %s Finishing the run again from its checkpoint.", error)
+        if not resumable:
+            raise StorageError(
+                f"{error} The run has no checkpoint left to make it from. To train again, "
+                "choose another --workdir."
+            ) from error
+        _log.warning("Warning: %s Finishing the run from its checkpoint.", error)
         return False
     return True
 
 
+def _open_model(folder: Path) -> Any:
+    read_json(folder / "model" / "manifest.json")  # To `load`, its absence is a wrong path.
+    return load(folder / "model")
+
+
+def _weights(model: Any) -> str:
+    return checksum(model.modules if isinstance(model, Sorter) else model.variables)
+
+
 def save_model(folder: Path, model: Any) -> None:
-    """Saves the run's model. A finished run keeps a whole one, which may have been recalibrated."""
-    path = folder / "model"
-    if {"results.json", "model"} <= _entries(folder):
-        try:
-            read_bundle(path)
-            return
-        except DamagedError:
-            with writing(folder):
-                path.rename(tempfile.mkdtemp(prefix="model.damaged.", dir=folder))
-    model.save(path)
+    """Saves the run's model. One with the same weights stays, as it may have been recalibrated."""
+    if "model" in _entries(folder):
+        with contextlib.suppress(DamagedError):
+            if _weights(_open_model(folder)) == _weights(model):
+                return
+        with writing(folder):
+            (folder / "model").rename(
+                Path(tempfile.mkdtemp(prefix="replaced.", dir=folder), "model")
+            )
+    model.save(folder / "model")

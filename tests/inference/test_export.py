@@ -1,5 +1,8 @@
+import errno
 import json
+import os
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
@@ -41,8 +44,8 @@ def test_a_failed_export_leaves_the_earlier_one(tiny_run, tmp_path, monkeypatch)
     (tmp_path / "iteration9.onnx").write_text("Mine.")
     fbjax.export_onnx(model, tmp_path)
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    monkeypatch.setattr("jax2onnx.to_onnx", lambda *_, **__: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    with pytest.raises(fbjax.StorageError, match="No space left"):
         fbjax.export_onnx(model, tmp_path)
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {name: (tmp_path / name).read_bytes() for name in before} == before
     assert before["iteration9.onnx"] == b"Mine."

@@ -102,6 +102,7 @@ def test_each_signal_saves_and_the_run_resumes_exactly(tiny_run, tmp_path):
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny_run, tmp_path, caplog, victim):
     folder = shutil.copytree(tiny_run, tmp_path / "run")
     (folder / "results.json").unlink()
+    shutil.rmtree(folder / "model")
     path = folder / "checkpoints/60" / victim
     for file in filter(os.path.isfile, [path, *path.rglob("*")]):
         os.truncate(file, file.stat().st_size // 2)
@@ -123,15 +124,22 @@ def test_a_damaged_checkpoint_does_not_outlive_the_good_one_before_it(tmp_path):
 @pytest.mark.parametrize("victim", ["model/manifest.json", "samples/manifest.json", "results.json"])
 def test_a_finished_run_makes_a_lost_file_again(tiny_run, tmp_path, victim):
     folder = shutil.copytree(tiny_run, tmp_path / "run")
-    saved = (folder / "model").stat().st_ino
-    (folder / victim).write_text("")
+    (folder / "model/recalibrated").touch()
+    (folder / victim).unlink()
     assert train(folder)["top1"] == storage.read_json(tiny_run / "results.json")["top1"]
     assert_same_run(folder, tiny_run)
-    assert ((folder / "model").stat().st_ino == saved) == ("model" not in victim)
+    kept = "replaced.*/model" if "model" in victim else "model"
+    assert any(folder.glob(f"{kept}/recalibrated"))
 
-    shutil.rmtree(folder / "checkpoints")
-    (folder / victim).write_text("")
-    with pytest.raises(fbjax.StorageError, match="damaged"):  # It must not train afresh.
+
+def test_a_finished_run_without_checkpoints_is_never_trained_again(tiny_run, tmp_path):
+    folder = shutil.copytree(tiny_run, tmp_path / "run", ignore=shutil.ignore_patterns("45", "60"))
+    (folder / "checkpoints/.DS_Store").touch()
+    (folder / "model").rename(tmp_path / "moved")
+    assert train(folder)["steps"] == 60 and not (folder / "model").exists()
+    (tmp_path / "moved").rename(folder / "model")
+    (folder / "results.json").unlink()
+    with pytest.raises(fbjax.StorageError, match="no checkpoint left"):
         train(folder)
 
 
