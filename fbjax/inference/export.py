@@ -30,7 +30,7 @@ def _graph_name(index: int) -> str:
 
 
 def _earlier_graphs(folder: Path) -> list[str]:
-    """The graphs of an export that is already there. Anything else in the way is an error."""
+    """The graphs of an export that is already there. Another model.json is an error."""
     if not (folder.is_file() or (folder / "model.json").exists()):
         return []
     try:
