@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from fbjax.array_files import read_arrays, write_arrays
 from fbjax.errors import FbjaxError, StorageError
 
 FORMAT_VERSION = 1
@@ -107,16 +108,6 @@ def fill_tree(template: Any, arrays: Mapping[str, np.ndarray], folder: Path) -> 
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # Slow to import, and `import fbjax` need not pay.
-
-    # Arrays pass through one host's memory, so hosts need no shared disk and no barrier.
-    host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
 def _digest(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
@@ -139,13 +130,14 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
         with writing(folder):
             partial.mkdir(parents=True)
             if arrays:
-                _checkpointer().save(partial / _ARRAYS, arrays)
+                write_arrays(partial / _ARRAYS, arrays)
         for name, part in bundle.parts.items():
             write_bundle(partial / _PARTS / name, part)
         checksum = _digest(arrays, bundle.description)
         write_json(partial / _MANIFEST, {"sha256": checksum, **bundle.description})
         with writing(folder):
             if folder.exists():
+                read_bundle(partial)  # What is there goes only once its successor has been read.
                 shutil.rmtree(replaced, ignore_errors=True)
                 folder.rename(replaced)
             partial.rename(folder)
@@ -177,11 +169,9 @@ def is_bundle(folder: Path) -> bool:
 def read_bundle(folder: Path) -> Bundle:
     """Undoes `write_bundle`. Each part has its own checksum, so one can be swapped for another."""
     description, arrays = read_json(folder / _MANIFEST), {}
-    checkpointer = _checkpointer()
     try:
         if (folder / _ARRAYS).exists():
-            restored = checkpointer.restore(folder.absolute() / _ARRAYS)
-            arrays = {name: np.asarray(array) for name, array in restored.items()}
+            arrays = read_arrays(folder / _ARRAYS)
     except Exception as error:  # Orbax has no type of its own for an unreadable checkpoint.
         raise DamagedError(
             f"The arrays in {folder} are damaged or unreadable ({cause_of(error)})."

@@ -64,3 +64,9 @@ def test_the_states_of_the_other_optimisers_restore(tmp_path, caplog):
     folder = shutil.copytree(FOLDER / "sorting/checkpoints", tmp_path / "sorting")
     _, progress = restore_checkpoint(folder, fresh)
     assert progress.step == storage.read_json(FOLDER / "sorting/results.json")["steps"]
+
+
+def test_a_model_that_was_saved_under_a_bracket_is_recovered():
+    assert not (FOLDER / "bracket/arrays/manifest.ocdbt").exists()
+    recovered, original = (fbjax.load(FOLDER / name) for name in ("bracket", "classification"))
+    chex.assert_trees_all_equal(recovered.variables, original.variables)

@@ -3,7 +3,7 @@ import ast
 import fbjax
 from tests.processes import ROOT, finish, start
 
-BASE = {"allocator", "errors", "settings", "runtime", "storage"}
+BASE = {"allocator", "array_files", "errors", "settings", "runtime", "storage"}
 MAY_IMPORT = {
     "layers": set(),
     "feedback": {"layers"},

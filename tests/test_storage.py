@@ -1,10 +1,19 @@
 import json
+import shutil
+import tempfile
 from pathlib import Path
 
+import chex
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fbjax
 from fbjax import storage
+from tests import tiny
+
+AWKWARD = [*"[]\\*?{}%#|'\" \né😀\udcff", "[old]", "gs:", ".__lock", "a"]
 
 
 def bundle(value):
@@ -42,3 +51,34 @@ def test_a_manifest_survives_the_sorting_of_its_keys(tmp_path):
     manifest = tmp_path / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()), sort_keys=True))
     assert storage.read_bundle(tmp_path).description == {"value": {"a": 2, "b": 1}}
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(AWKWARD), min_size=1, max_size=3).map("".join), max_size=2)
+)
+def test_a_model_is_saved_replaced_and_read_under_any_path(names):
+    with tempfile.TemporaryDirectory() as root:
+        folder = Path(root, "top", *names)
+        for size in (2, 3):
+            storage.write_model(folder, storage.Bundle({}, {"weights": np.arange(size)}))
+            assert storage.read_bundle(folder).arrays["weights"].tolist() == list(range(size))
+        assert [path.name for path in Path(root).iterdir()] == ["top"]
+
+
+def test_a_run_trains_and_resumes_in_an_awkward_path(tiny_run, tmp_path, caplog):
+    caplog.set_level("INFO", "fbjax")
+    folder = tmp_path / "runs [old]" / "a\\b \udcff"
+    fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
+    for name in ("model", "checkpoints/60"):
+        shutil.rmtree(folder / name)
+    fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
+    assert "Resuming from step 45" in caplog.text
+    chex.assert_trees_all_equal(fbjax.load(folder).variables, fbjax.load(tiny_run).variables)
+
+
+def test_a_save_that_cannot_be_read_back_keeps_the_old_model(tmp_path, monkeypatch):
+    storage.write_model(tmp_path / "model", bundle(1))
+    monkeypatch.setattr(storage, "write_arrays", lambda folder, arrays: folder.mkdir())
+    with pytest.raises(fbjax.StorageError, match="unreadable"):
+        storage.write_model(tmp_path / "model", storage.Bundle({}, {"weights": np.ones(2)}))
+    assert storage.read_bundle(tmp_path / "model").description == {"value": 1}
