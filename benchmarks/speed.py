@@ -17,8 +17,11 @@ from benchmarks.worker import Worker
 from experiments.command import Command, preset_settings, run
 from fbjax import runtime
 from fbjax.errors import require
-from fbjax.feedback.cost import count_macs
+from fbjax.networks.cost import count_macs
+from fbjax.networks.feedback.config import FeedbackConfig
+from fbjax.networks.feedback.network import FeedbackClassifier
 from fbjax.report.charts import Table
+from fbjax.settings import from_flat
 
 _PRESET = "--preset=cifar_fb48"
 _BATCHES = {"train": 64, "infer": 64, "latency": 1}
@@ -32,15 +35,15 @@ def _median(worker: Worker, rounds: int) -> float:
     return seconds
 
 
-def _compare(task: str, shape: fbjax.Architecture, rounds: int, variants: list[str]) -> dict:
+def _compare(task: str, config: FeedbackConfig, rounds: int, variants: list[str]) -> dict:
     """Finds PyTorch's best variant, then lets the three contenders take turns."""
 
     def torch(variant: str, saving: bool) -> Worker:
         print(f"{task}: PyTorch, {variant}", file=sys.stderr)
-        options = {"modules": [layers[0] for layers in shape.modules], "saving": saving}
+        options = {"modules": [layers[0] for layers in config.modules], "saving": saving}
         arguments = (task, _BATCHES[task], variant)
         return Worker(
-            "torch_network", "workload", *arguments, iterations=shape.iterations, **options
+            "torch_network", "workload", *arguments, iterations=config.iterations, **options
         )
 
     trials: dict[str, dict[str, float]] = {}
@@ -79,19 +82,20 @@ def _compare(task: str, shape: fbjax.Architecture, rounds: int, variants: list[s
 
 def measure(rounds: int, variants: list[str]) -> dict[str, Any]:
     """Every figure. A ratio is above 1 where fbjax is faster than the usual PyTorch version."""
-    shape = preset_settings(fbjax.ClassifierSettings, _PRESET).architecture
-    needed = count_macs(fbjax.FeedbackNetwork(shape, 100), 32)[-1]
+    architecture = preset_settings(fbjax.ClassifierSettings, _PRESET).architecture
+    config = from_flat(FeedbackConfig, vars(architecture))
+    needed = count_macs(FeedbackClassifier(config, 100), 32)[-1]
     # With views, a later iteration runs every convolution, as the usual PyTorch version does.
-    first, second = count_macs(fbjax.FeedbackNetwork(replace(shape, views=True), 100), 32, 2)
+    first, second = count_macs(FeedbackClassifier(replace(config, views=True), 100), 32, 2)
     macs = {
         "fbjax": needed,
-        "pytorch": shape.iterations * (second - first),
+        "pytorch": config.iterations * (second - first),
         "pytorch_saving": needed,
     }
     rate = _MATRIX**3 / _median(Worker("workloads", "matrix_product", _MATRIX), rounds)
     results: dict[str, Any] = {}
     for task, batch in _BATCHES.items():
-        rows = results[task] = _compare(task, shape, rounds, variants)
+        rows = results[task] = _compare(task, config, rounds, variants)
         results[f"{task}_ratio"] = rows["pytorch"]["seconds"] / rows["fbjax"]["seconds"]
         passes = batch * (3 if task == "train" else 1)  # Each product has two gradients.
         for name, count in macs.items():

@@ -89,12 +89,12 @@ class Network(nn.Module):
         return torch.stack(logits)
 
 
-def workload(task: str, batch: int, variant: str, **shape: Any) -> Callable[[], object]:
+def workload(task: str, batch: int, variant: str, **options: Any) -> Callable[[], object]:
     """One training step or one prediction, which returns when the device has finished."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = True
     layout = torch.channels_last if "channels-last" in variant else torch.contiguous_format
-    network = Network(**shape).to(device, memory_format=layout).train(task == "train")  # type: ignore[call-overload]
+    network = Network(**options).to(device, memory_format=layout).train(task == "train")  # type: ignore[call-overload]
     if "compiled" in variant:
         network.compile_parts()
     images = torch.randn(batch, 3, 32, 32, device=device).contiguous(memory_format=layout)

@@ -8,9 +8,9 @@ import numpy as np
 
 import fbjax
 from experiments.command import preset_settings
+from fbjax.classification.trainer import Classification
+from fbjax.modular.sorting.trainer import Sorting
 from fbjax.training import loop, sharding
-from fbjax.training.classification import Classification
-from fbjax.training.sorting import Sorting
 
 Workload = Callable[[], object]
 
@@ -39,7 +39,7 @@ def _stepping(task: Any, stage: Any) -> Workload:
 def training(*flags: str) -> Workload:
     """A step of a classifier, with its augmentation and optimiser."""
     task = _classification(*flags)
-    return _stepping(task, range(task.settings.architecture.answers))
+    return _stepping(task, range(task.network.iterations))
 
 
 def prediction(batch: int, *flags: str) -> Workload:

@@ -8,9 +8,12 @@ import numpy as np
 import fbjax
 from docs.records import measurement, recorded, suite
 from experiments.command import preset_settings
+from fbjax.classification import report as classification
 from fbjax.data.image_files import read_image
-from fbjax.feedback.cost import count_macs
-from fbjax.report import charts, classification, sorting
+from fbjax.modular.sorting import report as sorting
+from fbjax.networks.building import build_network
+from fbjax.networks.cost import count_macs
+from fbjax.report import charts
 from fbjax.report.charts import Line, Picture, line_chart
 
 
@@ -54,8 +57,8 @@ def _accuracy_against_cost() -> Picture:
 
 
 def _paper_costs() -> np.ndarray:
-    shape = preset_settings(fbjax.ClassifierSettings, "--preset=cifar_fb48").architecture
-    return np.divide(count_macs(fbjax.FeedbackNetwork(shape, 100), 32), 1e6)
+    architecture = preset_settings(fbjax.ClassifierSettings, "--preset=cifar_fb48").architecture
+    return np.divide(count_macs(build_network(architecture, 100), 32), 1e6)
 
 
 def _early() -> Iterator[tuple[str, Picture]]:

@@ -5,7 +5,7 @@ import statistics
 from benchmarks import speed as speed_benchmark
 from docs import claims
 from docs.records import measurement, recorded, suite
-from fbjax.report import pose as pose_report
+from fbjax.pose import report as pose_report
 from fbjax.report.charts import Table, percent
 from fbjax.report.saved_run import SavedRun
 

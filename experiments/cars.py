@@ -7,9 +7,10 @@ import logging
 
 from experiments.command import run, show_skipped
 from experiments.training_command import TrainingCommand
-from fbjax.data.cars import load_cars
+from fbjax.classification.datasets.cars import load_cars
+from fbjax.classification.settings import ClassifierSettings
+from fbjax.classification.trainer import train_classifier
 from fbjax.errors import require
-from fbjax.training.classification import ClassifierSettings, train_classifier
 
 _log = logging.getLogger("fbjax.cars")
 

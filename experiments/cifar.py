@@ -5,8 +5,9 @@ python -m experiments.cifar --workdir=runs/quick [--preset=NAME] [--source=PATH]
 
 from experiments.command import run
 from experiments.training_command import TrainingCommand
-from fbjax.data.cifar import load_cifar100
-from fbjax.training.classification import Classification, ClassifierSettings, train_classifier
+from fbjax.classification.datasets.cifar import load_cifar100
+from fbjax.classification.settings import ClassifierSettings
+from fbjax.classification.trainer import Classification, train_classifier
 from fbjax.training.run_folder import check_folder
 from fbjax.training.sharding import on_primary
 

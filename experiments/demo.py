@@ -10,7 +10,7 @@ import fbjax
 from experiments.command import run
 from experiments.predict import describe_move
 from experiments.training_command import TrainingCommand
-from fbjax.data.digits import load_digits
+from fbjax.classification.datasets.digits import load_digits
 
 
 def _show_classifier() -> None:
@@ -20,6 +20,7 @@ def _show_classifier() -> None:
     for index, name in enumerate(("A pagoda", "A dahlia")):
         print(name)
         for step in steps:
+            assert step.coarse_names and step.coarse_probabilities is not None
             print(
                 f"  {step.macs / 1e6:.0f} M multiply-adds: "
                 f"{step.names[index]} {np.max(step.probabilities[index]):.0%}, "

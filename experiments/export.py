@@ -3,11 +3,13 @@
 python -m experiments.export --model=NAME_OR_DIR --out=DIR
 """
 
+import logging
+
 from experiments.command import Command, run
+from fbjax.classification.classifier import Classifier
+from fbjax.classification.export import export_onnx
 from fbjax.errors import require
-from fbjax.inference.classifier import Classifier
-from fbjax.inference.export import export_onnx
-from fbjax.inference.loading import load_as
+from fbjax.saved_models import load_as
 
 
 def main(arguments: list[str]) -> None:
@@ -17,6 +19,7 @@ def main(arguments: list[str]) -> None:
     command.flag("out", str, "", "The folder to write.")
     extra, values = command.parse(arguments), command.values
     require(values.model and values.out and not extra, "Give --model and --out, and no more.")
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # It warns of every untyped shape.
     export_onnx(load_as(Classifier, values.model), values.out)
     print(f"Wrote {values.out}")
 

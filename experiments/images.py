@@ -7,12 +7,13 @@ DIR holds CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above
 
 from experiments.command import run, show_skipped
 from experiments.training_command import TrainingCommand
-from fbjax.data.folders import load_folders
-from fbjax.data.prepared import load_prepared
+from fbjax.classification.classifier import Classifier
+from fbjax.classification.datasets.folders import load_folders
+from fbjax.classification.datasets.prepared import load_prepared
+from fbjax.classification.settings import ClassifierSettings
+from fbjax.classification.trainer import train_classifier
 from fbjax.errors import require
-from fbjax.inference.classifier import Classifier
-from fbjax.inference.loading import load_as
-from fbjax.training.classification import ClassifierSettings, train_classifier
+from fbjax.saved_models import load_as
 
 
 def build_command() -> TrainingCommand:
@@ -33,12 +34,10 @@ def main(arguments: list[str]) -> None:
     values = command.values
     require(bool(values.source) != bool(values.dataset), "Give either --source or --dataset.")
     command.join_hosts()
-    if values.init_from:  # The model's own shape replaces the preset's, but not the user's flags.
+    if values.init_from:  # The model's own settings replace the preset's, but not the user's flags.
         parent = load_as(Classifier, values.init_from)
         inherited = vars(parent.architecture) | {"image_size": parent.pixels.size}
-        own = command.expand(arguments, packaged=False)
-        typed = {flag.lstrip("-").partition("=")[0].removeprefix("no") for flag in own}
-        for name in inherited.keys() - typed - {"precision", "remat"}:
+        for name in inherited.keys() - command.given - {"precision", "convolution", "remat"}:
             values[name].value = inherited[name]
     settings = command.settings(ClassifierSettings)
     load = load_folders if values.source else load_prepared

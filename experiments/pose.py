@@ -5,9 +5,9 @@ python -m experiments.pose --source=DIR --workdir=runs/pose [--preset=NAME]
 
 from experiments.command import run, show_skipped
 from experiments.training_command import TrainingCommand
-from fbjax.data.mpii import load_mpii
 from fbjax.errors import require
-from fbjax.training.pose import CLASSIFIER_ONLY, PoseSettings, train_pose
+from fbjax.pose.mpii import load_mpii
+from fbjax.pose.trainer import CLASSIFIER_ONLY, PoseSettings, train_pose
 
 
 def build_command() -> TrainingCommand:

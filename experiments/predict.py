@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from experiments.command import Command, run, show_skipped
+from fbjax.classification.classifier import Classifier
 from fbjax.data.image_files import display_name, find_images, read_image
 from fbjax.errors import DataError, require
-from fbjax.inference.classifier import Classifier
-from fbjax.inference.loading import load
-from fbjax.inference.pose_estimator import PoseEstimator
-from fbjax.inference.sorter import Move, Sorter
+from fbjax.modular.sorting.sorter import Move, Sorter
+from fbjax.pose.estimator import PoseEstimator
+from fbjax.tasks import load
 
 _OPTIONS = ("max_drop", "min_accuracy", "max_macs", "deadline", "confidence")
 _FILES_AT_ONCE = 1024

@@ -4,7 +4,7 @@ python -m experiments.report --out=FILE.html RUN_FOLDER...
 """
 
 from experiments.command import Command, run
-from fbjax.report.page import write_report
+from fbjax.tasks import write_report
 
 
 def main(arguments: list[str]) -> None:

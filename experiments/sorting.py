@@ -5,8 +5,8 @@ python -m experiments.sorting --workdir=runs/sort [--preset=NAME] [--length=N]
 
 from experiments.command import run
 from experiments.training_command import TrainingCommand
-from fbjax.training.sorting import train_sorter
-from fbjax.training.sorting_learner import SorterSettings
+from fbjax.modular.sorting.learner import SorterSettings
+from fbjax.modular.sorting.trainer import train_sorter
 
 
 def build_command() -> TrainingCommand:

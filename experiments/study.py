@@ -16,9 +16,9 @@ import jax
 from experiments.command import Command, run
 from experiments.suites import Suite, read_suites
 from fbjax.errors import require
-from fbjax.report.page import write_page
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage import write_text
+from fbjax.tasks import write_runs
 
 _log = logging.getLogger("fbjax.study")
 
@@ -83,7 +83,7 @@ def main(arguments: list[str]) -> None:
         )
         runs = [_train(suite, names[index], seed, values, extra) for seed, index in seeds]
         page = Path(values.workdir).expanduser() / f"{study}_{values.scale}.html"
-        write_page(page, suite.studies[study][0], runs)
+        write_runs(page, suite.studies[study][0], runs)
         print(f"Study: {page}")
 
 

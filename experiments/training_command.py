@@ -7,11 +7,13 @@ from pathlib import Path
 
 import jax
 
-from experiments.command import Command
+from experiments.command import Command, T
 from fbjax.errors import require
-from fbjax.report.page import summary_table
+from fbjax.networks.architecture import warn_of_ignored
 from fbjax.report.saved_run import SavedRun
+from fbjax.tasks import report_section
 from fbjax.training.sharding import is_primary
+from fbjax.training.supervised import SupervisedSettings
 
 
 class TrainingCommand(Command):
@@ -19,6 +21,7 @@ class TrainingCommand(Command):
 
     Attributes:
       default_preset: Applies first, unless a preset or a flagfile gives `defining_flag`.
+      given: The flags that the user gave, and not a packaged preset.
     """
 
     def __init__(
@@ -26,6 +29,7 @@ class TrainingCommand(Command):
     ):
         super().__init__(usage, presets)
         self.default_preset, self._defining_flag = default_preset, defining_flag
+        self.given: set[str] = set()
         self.flag("workdir", str, "", "The run's folder. The same command again resumes it.")
         self.flag("coordinator", str, "", "For several hosts: host 0's ADDRESS:PORT, or 'auto'.")
         self.flag("hosts", int, None, "How many hosts there are.")
@@ -45,7 +49,20 @@ class TrainingCommand(Command):
         extra = super().parse([*default, *arguments])
         require(not extra, f"Unexpected argument {extra[:1]}. Flags are written --name=value.")
         require(self.values.workdir, "Give --workdir, a folder for the run.")
+        own = self.expand(arguments, packaged=False)
+        self.given = {flag.lstrip("-").partition("=")[0].removeprefix("no") for flag in own}
         return extra
+
+    def settings(self, cls: type[T]) -> T:
+        """Leaves out what a preset sets for another family, so only the user's flags warn."""
+        if issubclass(cls, SupervisedSettings) and (network := self.values.network) in cls.FAMILIES:
+            for name in cls.ignored_by(network):
+                flag = self.values[name]
+                if name not in self.given:
+                    flag.value = flag.default
+                elif flag.value == flag.default:  # Training warns of any other value.
+                    warn_of_ignored([name], network)
+        return super().settings(cls)
 
     @property
     def workdir(self) -> Path:
@@ -71,5 +88,6 @@ class TrainingCommand(Command):
     def show_results(self) -> None:
         """Prints the run's main figures, and where its report is."""
         if is_primary():
-            print(summary_table(SavedRun.read(self.workdir)).text())
+            run = SavedRun.read(self.workdir)
+            print(report_section(run.results["task"]).summary(run).text())
             print(f"Report: {os.path.abspath(self.workdir / 'report.html')}")

@@ -25,6 +25,17 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+def setting_of(cls: type, name: str) -> Any:
+    """Declares a field that has the default, help text and limits of another class's."""
+    (field,) = (field for field in dataclasses.fields(cls) if field.name == name)
+    return dataclasses.field(default=field.default, metadata=field.metadata)
+
+
+def field_names(cls: type) -> list[str]:
+    """The names of a class's settings, and of its groups of them."""
+    return [field.name for field in dataclasses.fields(cls)]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """Gives every field its plain Python type, and checks its choices and its range."""
@@ -68,7 +79,7 @@ def _check(field: dataclasses.Field, value: Any) -> None:
 def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
     """Undoes `dataclasses.asdict`. A field that `values` lacks takes its default."""
     hints = typing.get_type_hints(cls)
-    if unknown := ", ".join(sorted(values.keys() - hints.keys())):
+    if unknown := ", ".join(sorted(values.keys() - field_names(cls))):
         raise StorageError(f"Saved settings that this fbjax lacks: {unknown}. Upgrade fbjax.")
     return cls(
         **{
@@ -78,20 +89,21 @@ def from_dict(cls: type[T], values: Mapping[str, Any]) -> T:
     )
 
 
-def flatten(settings: Settings) -> dict[str, Any]:
+def flatten(settings: Settings | Mapping[str, Any]) -> dict[str, Any]:
     """Every setting by its own name, those of nested groups included."""
     flat: dict[str, Any] = {}
-    for name, value in vars(settings).items():
-        flat |= flatten(value) if isinstance(value, Settings) else {name: value}
+    for name, value in (vars(settings) if isinstance(settings, Settings) else settings).items():
+        flat |= flatten(value) if isinstance(value, Settings | Mapping) else {name: value}
     return flat
 
 
 def from_flat(cls: type[T], values: Mapping[str, Any]) -> T:
     """Undoes `flatten`. It ignores names that are not its own, and defaults those missing."""
     own: dict[str, Any] = {}
-    for name, hint in typing.get_type_hints(cls).items():
-        if dataclasses.is_dataclass(hint):
-            own[name] = from_flat(typing.cast(type, hint), values)
+    hints = typing.get_type_hints(cls)
+    for name in field_names(cls):
+        if dataclasses.is_dataclass(hints[name]):
+            own[name] = from_flat(hints[name], values)
         elif name in values:
             own[name] = values[name]
     return cls(**own)

@@ -16,7 +16,7 @@ import numpy as np
 from fbjax.array_files import read_arrays, write_arrays
 from fbjax.errors import FbjaxError, StorageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 differs in a model's network: see fbjax/networks/saving.py.
 _MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
 
 

@@ -49,25 +49,25 @@ def gate_stack(weights, x, gate, width, stride, depth, residual):
     return y
 
 
-def paper_gates(weights, shape, x, h, count, width, stride):
+def paper_gates(weights, config, x, h, count, width, stride):
     """The input terms and the hidden terms: the sigmoid gates', then the candidate's."""
-    rest = (shape.stack, shape.residual)
+    rest = (config.stack, config.residual)
     from_x = [gate_stack(weights["input"], x, g, width, stride, *rest) for g in range(count)]
     if h is None:
         return from_x, [0] * count
     return from_x, [gate_stack(weights["hidden"], h, g, width, 1, *rest) for g in range(count)]
 
 
-def light_gates(weights, shape, x, h, count, width, stride):
+def light_gates(weights, config, x, h, count, width, stride):
     from_x = layer(weights["input"], x, stride)
     from_h = 0 if h is None else layer(weights["hidden"], h)
     active, candidate = relu(from_x + from_h), from_x
-    if shape.stack == 3:
+    if config.stack == 3:
         active = relu(layer(weights["trunk_0"], active))
-    if shape.stack > 1:
-        candidate = layer(weights[f"trunk_{shape.stack - 2}"], active) + from_x * shape.residual
-    switches = [layer(weights[f"switch_{g}"], active) for g in range(count - 1)]
-    return [*switches, candidate], [0] * (count - 1) + [from_h]
+    if config.stack > 1:
+        candidate = layer(weights[f"trunk_{config.stack - 2}"], active) + from_x * config.residual
+    sigmoid_gates = [layer(weights[f"switch_{g}"], active) for g in range(count - 1)]
+    return [*sigmoid_gates, candidate], [0] * (count - 1) + [from_h]
 
 
 def cell(name, x, h, hidden, memory):
@@ -96,44 +96,44 @@ def resize(x, size):
     return x
 
 
-def feedback_logits(params, shape, images, iterations):
+def feedback_logits(params, config, images, iterations):
     """Logits in training mode."""
-    gates = {"paper": paper_gates, "light": light_gates}[shape.gates]
-    count = {"lstm": 4, "gru": 3, "ligru": 2, "rnn": 1}[shape.cell]
-    depth = len(shape.widths) // shape.stack
+    gates = {"paper": paper_gates, "light": light_gates}[config.gates]
+    count = {"lstm": 4, "gru": 3, "ligru": 2, "rnn": 1}[config.cell]
+    depth = len(config.widths) // config.stack
     history, memory, logits = [[] for _ in range(depth)], [0] * depth, []
     for t in range(iterations):
         x = images
-        if shape.views:
+        if config.views:
             if t % 4 >= 2:
                 x = np.pad(x, [(0, 0), (1, 0), (1, 0), (0, 0)], "edge")[:, :-1, :-1]
             x = x[:, :, ::-1] if t % 2 else x
             history = [[h[:, :, ::-1] for h in past] for past in history]
             memory = [c[:, :, ::-1] if np.ndim(c) else c for c in memory]
-        zoom = shape.zooms[min(t, len(shape.zooms) - 1)]
+        zoom = config.zooms[min(t, len(config.zooms) - 1)]
         x = resize(x, [round(side * zoom) for side in x.shape[1:3]])
-        for index, stride in enumerate(shape.stem_strides):
+        for index, stride in enumerate(config.stem_strides):
             x = relu(layer(params["stem"][f"layer{index}"], x, stride))
         for d, past in enumerate(history):
-            first = d * shape.stack
-            size = [-(-side // shape.strides[first]) for side in x.shape[1:3]]
+            first = d * config.stack
+            size = [-(-side // config.strides[first]) for side in x.shape[1:3]]
             past[:] = [resize(h, size) for h in past]
             memory[d] = resize(memory[d], size) if np.ndim(memory[d]) else 0
             h = past[-1] if past else None
             weights = params[f"stack_{d}"]["gates"]
-            terms = gates(weights, shape, x, h, count, shape.widths[first], shape.strides[first])
-            x, memory[d] = cell(shape.cell, *terms, past[-1] if past else 0, memory[d])
+            terms = gates(weights, config, x, h, count, config.widths[first], config.strides[first])
+            x, memory[d] = cell(config.cell, *terms, past[-1] if past else 0, memory[d])
             past.append(x)
-            if shape.skip and t >= shape.skip:
-                x = x + past[t - shape.skip]
+            if config.skip and t >= config.skip:
+                x = x + past[t - config.skip]
         logits.append(head(params["head"], x))
     return np.stack(logits)
 
 
-def feedforward_logits(params, shape, images):
+def feedforward_logits(params, config, images):
     x = relu(layer(params["stem"]["layer0"], images))
-    for index in range(0, len(shape.widths), 2):
-        y = relu(layer(params[f"layer{index}"], x, shape.strides[index]))
-        y = layer(params[f"layer{index + 1}"], y, shape.strides[index + 1])
-        x = relu(y + shortcut(x, y) * (shape.network == "resnet"))
+    for index in range(0, len(config.widths), 2):
+        y = relu(layer(params[f"layer{index}"], x, config.strides[index]))
+        y = layer(params[f"layer{index + 1}"], y, config.strides[index + 1])
+        x = relu(y + shortcut(x, y) * (config.network == "resnet"))
     return head(params["head"], x)[None]

@@ -1,5 +1,7 @@
 """tests/format_1 holds runs that the first release wrote. Never write them again: migrate."""
 
+import dataclasses
+import json
 import shutil
 from pathlib import Path
 
@@ -10,10 +12,10 @@ import pytest
 
 import fbjax
 from fbjax import storage
-from fbjax.settings import from_dict
+from fbjax.modular.sorting.trainer import Sorting
+from fbjax.settings import from_dict, from_flat
 from fbjax.training.checkpoints import restore_checkpoint
-from fbjax.training.sorting import Sorting
-from tests import tiny
+from tests import stick_people, tiny
 
 FOLDER = Path(__file__).parent / "format_1"
 ANSWERS = storage.read_json(FOLDER / "answers.json")
@@ -70,3 +72,63 @@ def test_a_model_that_was_saved_under_a_bracket_is_recovered():
     assert not (FOLDER / "bracket/arrays/manifest.ocdbt").exists()
     recovered, original = (fbjax.load(FOLDER / name) for name in ("bracket", "classification"))
     chex.assert_trees_all_equal(recovered.variables, original.variables)
+
+
+# Each run in `RUNS` was stopped by SIGTERM and copied to stopped/, then resumed in finished/.
+RUNS = FOLDER / "midway"
+RESNET = {"network": "resnet", "widths": (4, 8), "strides": (2, 1), "depth": 4, "exits": (2,)}
+
+
+def fine_tuned(folder):
+    data = dataclasses.replace(tiny.data(), taxonomy=fbjax.Taxonomy(class_names=tuple("abcd")))
+    settings = tiny.settings(init_from=FOLDER / "classification", iterations=4)
+    fbjax.train_classifier(settings, data, folder)
+
+
+def resnet(folder):
+    fbjax.train_classifier(tiny.settings(**RESNET, last_only=True), tiny.data(), folder)
+
+
+def aux_heads(folder):
+    options = {"aux_heads": True, "aux_only": True, "init_from": RUNS / "resnet/finished"}
+    settings = tiny.settings(**RESNET, **options, optimizer="muon")
+    fbjax.train_classifier(settings, tiny.data(), folder)
+
+
+def hourglass(folder):
+    source = stick_people.write_json(folder.parent, stick_people.rows(folder.parent, 40))
+    options = {"network": "resnet", "stem_widths": (4,), "stem_strides": (2,), "widths": (4,)}
+    options |= {"strides": (2,), "depth": 2, "batch_size": 8, "steps": 20, "learning_rate": 0.02}
+    fbjax.train_pose(from_flat(fbjax.PoseSettings, options), fbjax.load_mpii(source, 16), folder)
+
+
+def sorter(folder):
+    options = {"design": "local", "noise": 0, "length": 4, "init_from": "sorter"}
+    options |= {"modules": ("swap",), "steps": 40, "log_every": 10, "batch_size": 16}
+    fbjax.train_sorter(from_flat(fbjax.SorterSettings, options), folder)
+
+
+@pytest.mark.parametrize("train", [fine_tuned, resnet, aux_heads, hourglass, sorter])
+def test_a_run_that_was_stopped_midway_ends_as_it_would_have(train, tmp_path, caplog):
+    caplog.set_level("INFO", "fbjax")
+    train(shutil.copytree(RUNS / train.__name__ / "stopped", tmp_path / "run"))
+    assert "Resuming from step" in caplog.text
+    runs = (tmp_path / "run", RUNS / train.__name__ / "finished")
+    weights = (x.modules if train is sorter else x.variables for x in map(fbjax.load, runs))
+    chex.assert_trees_all_close(*weights, atol=0.02)
+    new, old = (storage.read_json(run / "results.json") for run in runs)
+    assert new.keys() >= old.keys()
+    for key in ("macs", "parameters", "virtual_depth", "graph_depth", "steps"):
+        assert new.get(key) == old.get(key)
+
+
+@pytest.mark.parametrize("name", ["fine_tuned", "resnet", "aux_heads", "hourglass"])
+def test_a_model_keeps_its_answers_and_settings_when_loaded_and_saved_again(name, tmp_path):
+    expected, run = json.loads((RUNS / "answers.json").read_text())[name], RUNS / name / "finished"
+    settings = storage.read_json(run / "settings.json")["settings"]["architecture"]
+    images = tiny.images(4, 0)[0]
+    fbjax.load(run).save(tmp_path)
+    for model in (fbjax.load(run), fbjax.load(tmp_path)):
+        found = model.joints(images[:1]) if name == "hourglass" else model.probabilities(images)
+        np.testing.assert_allclose(found, expected, atol=1e-2 if name == "hourglass" else 1e-4)
+        assert model.architecture == fbjax.Architecture(**settings)

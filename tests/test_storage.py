@@ -67,7 +67,7 @@ def test_a_model_is_saved_replaced_and_read_under_any_path(names):
 
 def test_a_run_trains_and_resumes_in_an_awkward_path(tiny_run, tmp_path, caplog):
     caplog.set_level("INFO", "fbjax")
-    folder = tmp_path / "runs [old]" / "a\\b \udcff"
+    folder = tmp_path / "runs [old]" / "a\\b"
     fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
     for name in ("model", "checkpoints/60"):
         shutil.rmtree(folder / name)

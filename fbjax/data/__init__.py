@@ -1,1 +1,1 @@
-"""Reading, caching, splitting, batching and augmenting images."""
+"""What image tasks share: reading files, the TFDS cache, augmentation and batches."""

@@ -1,7 +1,6 @@
 """The TFDS cache through which every image data set is read, without TensorFlow."""
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import io
@@ -17,26 +16,26 @@ import numpy as np
 import tensorflow_datasets as tfds
 import tqdm
 
-from fbjax.data.image_set import ImageData, ImageSet, hold_out
+from fbjax.data.image_set import ImageSet
 from fbjax.errors import DataError, FbjaxError, require
-from fbjax.feedback.taxonomy import Taxonomy
+from fbjax.settings import Settings
 from fbjax.storage import cause_of, writing
 
 _log = logging.getLogger(__name__)
 IN_MEMORY_BYTES = 256_000_000
-_TEST_FRACTION = 0.15
 
 
 class Source(NamedTuple):
     """What a data set's reader offers to the cache.
 
     Attributes:
+      taxonomy: What the labels stand for, if they are classes. It is kept in the metadata.
       splits: 'train' and perhaps 'test', each yielding a uint8 image and its label, or the
         error that made an image unreadable. A source that may grow adds each image's rank, by
         which it is held out, so that adding images moves few others between the splits.
     """
 
-    taxonomy: Taxonomy | None
+    taxonomy: Settings | None
     splits: Mapping[str, Iterable[tuple | DataError]]
 
 
@@ -186,23 +185,3 @@ def open_cache(
 def fingerprint(metadata: dict[str, Any], *more: object) -> str:
     """Comes from the data's content, so that a run survives the moving of its source."""
     return _hash((sorted(metadata["sha256"].items()), *more))
-
-
-def load_through_cache(
-    name: str,
-    source_state: object,
-    size: int,
-    open_source: Callable[[], Source],
-    data_dir: str | Path | None,
-) -> ImageData:
-    """`open_cache` for classification. Without a test split, 15% of each class make one."""
-    splits, metadata = open_cache(source_state, size, open_source, data_dir)
-    train, test = splits["train"], splits.get("test")
-    if ranks := metadata["ranks"]["train"]:
-        train = dataclasses.replace(train, ranks=np.array(ranks))
-    if test is None:
-        train, test = hold_out(train, _TEST_FRACTION)
-    taxonomy = Taxonomy(**metadata["taxonomy"])
-    identity = fingerprint(metadata, taxonomy.class_names, taxonomy.group_names, taxonomy.parents)
-    skipped = tuple(metadata["skipped"])
-    return ImageData(name, train, test, taxonomy, fingerprint=identity, skipped=skipped)

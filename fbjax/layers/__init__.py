@@ -1,1 +1,1 @@
-"""Building blocks that both model families share."""
+"""Convolution, batch norm and other building blocks. They know no network."""

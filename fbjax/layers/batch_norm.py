@@ -65,10 +65,12 @@ class IterationBatchNorm(nn.Module):
     Attributes:
       iterations: How many sets of statistics to keep.
       initial_scale: The scale at the start of training.
+      fast: Use the gradient of `normalize_batch`, and not autodiff's.
     """
 
     iterations: int = 1
     initial_scale: float = 1.0
+    fast: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> jax.Array:
@@ -83,7 +85,8 @@ class IterationBatchNorm(nn.Module):
         if not train:
             return _normalize(x, scale, offset, old_means[row], old_variances[row])
 
-        y, mean, variance = normalize_batch(x, scale, offset)
+        normalize = normalize_batch if self.fast else normalize_batch.fun
+        y, mean, variance = normalize(x, scale, offset)
         if not self.is_initializing():
             rate = (1 - _MOMENTUM) * (jnp.arange(self.iterations) == row)[:, None]
             means.value = old_means + rate * (lax.stop_gradient(mean) - old_means)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fbjax.layers.batch_norm import Iteration, IterationBatchNorm
-from fbjax.layers.convolution import convolve
+from fbjax.layers.convolution import fast_convolution, plain_convolution
 
 
 class ConvNorm(nn.Module):
@@ -15,6 +15,7 @@ class ConvNorm(nn.Module):
     Attributes:
       gates: Compute this many such layers as one convolution, side by side in the channels.
       dtype: The type to compute in. Weights and statistics stay float32.
+      fast: Use the forms with gradients written by hand, which do not support `jax.jvp`.
       iterations, initial_scale: As for `IterationBatchNorm`.
     """
 
@@ -25,10 +26,7 @@ class ConvNorm(nn.Module):
     iterations: int = 1
     initial_scale: float = 1.0
     dtype: DTypeLike = jnp.float32
-
-    def convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        """A method of its own, so that an exporter can put the direct form in its place."""
-        return convolve(x, kernel, self.stride)
+    fast: bool = True
 
     @nn.compact
     def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> jax.Array:
@@ -36,6 +34,7 @@ class ConvNorm(nn.Module):
         he = nn.initializers.variance_scaling(2.0 * self.gates, "fan_out", "normal")
         shape = (self.size, self.size, x.shape[-1], self.gates * self.features)
         kernel = self.param("kernel", he, shape)
-        x = self.convolve(x.astype(self.dtype), kernel.astype(self.dtype))
-        norm = IterationBatchNorm(self.iterations, self.initial_scale, name="norm")
+        convolution = fast_convolution if self.fast else plain_convolution
+        x = convolution(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
+        norm = IterationBatchNorm(self.iterations, self.initial_scale, self.fast, name="norm")
         return norm(x, iteration, train)

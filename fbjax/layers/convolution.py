@@ -1,17 +1,20 @@
-"""A 2-D convolution that picks its algorithm by back end, when the program is lowered."""
+"""A 2-D convolution in two forms: the plain one, and an equal one that is faster on a CPU."""
 
 import functools
 
 import chex
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from fbjax.layers import cpu_convolution
-from fbjax.layers.direct_convolution import direct_convolution
+from fbjax.layers import winograd
+
+_NHWC = ("NHWC", "HWIO", "NHWC")
 
 
-def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
-    """Equals `direct_convolution` in value and gradient. Forward-mode autodiff is not supported.
+def plain_convolution(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """Output i is centred on input stride * i, with zeros beyond the edges.
 
     Args:
       x: [N, H, W, in].
@@ -21,41 +24,98 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
     Returns:
       [N, ceil(H / stride), ceil(W / stride), out].
     """
+    return lax.conv_general_dilated(
+        x, kernel, (stride, stride), _padding(x, kernel.shape[0], stride), dimension_numbers=_NHWC
+    )
+
+
+def _padding(x: jax.Array, size: int, stride: int) -> list[tuple[int, int]]:
+    before = (size - 1) // 2
+    return [(before, size - 1 - before - (length - 1) % stride) for length in x.shape[1:3]]
+
+
+def fast_convolution(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """Equals `plain_convolution` in value and gradient, but does not support `jax.jvp`.
+
+    The algorithm is chosen when the program is lowered, and an accelerator gets the plain one.
+    """
     chex.assert_rank([x, kernel], 4)
     chex.assert_shape(kernel, (kernel.shape[0], kernel.shape[0], x.shape[-1], None))
     if kernel.shape[0] == 1:
         x = x[:, ::stride, ::stride]
         return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
-    return _convolve(x, kernel, stride)
+    return _convolution(x, kernel, stride)
 
 
 # The inner `jit`s let a network's many convolutions of one shape share a trace.
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _forward(x: jax.Array, kernel: jax.Array, stride: int, training: bool) -> jax.Array:
-    return lax.platform_dependent(
-        x,
-        kernel,
-        cpu=functools.partial(cpu_convolution.forward, stride=stride, training=training),
-        default=functools.partial(direct_convolution, stride=stride),
-    )
+    plain = functools.partial(plain_convolution, stride=stride)
+
+    @jax.named_scope("cpu_convolution")
+    def on_cpu(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        if winograd.is_faster(x, kernel, stride, training):
+            return winograd.convolution(x, kernel)
+        return plain(x, kernel)
+
+    return lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _backward(
     stride: int, saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[jax.Array, ...]:
     def by_autodiff(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, ...]:
-        return jax.vjp(functools.partial(direct_convolution, stride=stride), x, kernel)[1](dy)
+        return jax.vjp(functools.partial(plain_convolution, stride=stride), x, kernel)[1](dy)
 
-    return lax.platform_dependent(
-        *saved,
-        cotangent,
-        cpu=functools.partial(cpu_convolution.gradients, stride=stride),
-        default=by_autodiff,
-    )
+    # On a CPU, XLA has a fast kernel for NHWC convolutions only. Autodiff writes gradients in
+    # other layouts, which run dozens of times slower inside a loop.
+    @jax.named_scope("cpu_convolution")
+    def on_cpu(x: jax.Array, kernel: jax.Array, dy: jax.Array) -> tuple[jax.Array, ...]:
+        if winograd.is_faster(x, kernel, stride, training=True):
+            turned = kernel[::-1, ::-1].swapaxes(2, 3)
+            return winograd.convolution(dy, turned), winograd.kernel_gradient(x, dy)
+        return _input_gradient(x, kernel, dy, stride), _kernel_gradient(x, kernel, dy, stride)
+
+    return lax.platform_dependent(*saved, cotangent, cpu=on_cpu, default=by_autodiff)
 
 
-_convolve = jax.custom_vjp(lambda x, kernel, stride: _forward(x, kernel, stride, False), (2,))
-_convolve.defvjp(
+_convolution = jax.custom_vjp(lambda x, kernel, stride: _forward(x, kernel, stride, False), (2,))
+_convolution.defvjp(
     lambda x, kernel, stride: (_forward(x, kernel, stride, True), (x, kernel)), _backward
 )
+
+
+def _input_gradient(x: jax.Array, kernel: jax.Array, dy: jax.Array, stride: int) -> jax.Array:
+    """dx[stride * m + p] = sum over d of dy[m + d] kernel[p + before - stride * d].
+
+    Each phase p becomes a block of output channels. Autodiff would spread dy out with zeros
+    instead, and multiply by them.
+    """
+    size, (batch, height, width, _) = kernel.shape[0], dy.shape
+    before = (size - 1) // 2
+    offsets = np.arange(-((size - 1 - before) // stride), (stride - 1 + before) // stride + 1)
+    taps = np.arange(stride) + before - stride * offsets[:, None] + stride
+    padded = jnp.pad(kernel, [(stride, stride)] * 2 + [(0, 0)] * 2)
+    by_phase = padded[taps][:, :, taps].transpose(0, 2, 5, 1, 3, 4)
+    dx = lax.conv_general_dilated(
+        dy,
+        by_phase.reshape(*by_phase.shape[:3], -1),
+        (1, 1),
+        [(-int(offsets[0]), int(offsets[-1]))] * 2,
+        dimension_numbers=_NHWC,
+    )
+    dx = dx.reshape(batch, height, width, stride, stride, -1).swapaxes(2, 3)
+    return dx.reshape(batch, height * stride, width * stride, -1)[:, : x.shape[1], : x.shape[2]]
+
+
+def _kernel_gradient(x: jax.Array, kernel: jax.Array, dy: jax.Array, stride: int) -> jax.Array:
+    """Slides dy over x, with the images of the batch in the place of channels."""
+    return lax.conv_general_dilated(
+        x.transpose(3, 1, 2, 0),
+        dy.transpose(1, 2, 0, 3),
+        (1, 1),
+        _padding(x, kernel.shape[0], stride),
+        rhs_dilation=(stride, stride),
+        dimension_numbers=_NHWC,
+    ).transpose(1, 2, 0, 3)

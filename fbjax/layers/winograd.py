@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.layers.direct_convolution import NHWC
-
-TILE = 4
+# Winograd saves work in proportion to in * out channels, and adds it in proportion to in + out.
+# These are the ratios from which it pays. In training it also multiplies the time to compile.
+_LEAST_RATIO, _LEAST_RATIO_IN_TRAINING = 16, 48
+_TILE = 4
 _INPUT = np.array(
     [
         [4, 0, -5, 0, 1, 0],
@@ -29,6 +30,17 @@ _OUTPUT = np.array(
 )
 
 
+def is_faster(x: jax.Array, kernel: jax.Array, stride: int, training: bool) -> bool:
+    """Whether it applies to this convolution, and beats the direct form on a CPU."""
+    batch, height, width, channels = x.shape
+    ratio = channels * kernel.shape[3] / (channels + kernel.shape[3])
+    return (
+        (kernel.shape[0], stride, x.dtype, height % _TILE) == (3, 1, jnp.float32, 0)
+        and ratio >= (_LEAST_RATIO_IN_TRAINING if training else _LEAST_RATIO)
+        and batch * height * width >= 512  # Enough pixels to pay for transforming the kernel.
+    )
+
+
 def _mix(matrix: np.ndarray, arrays: Sequence[jax.Array]) -> list[jax.Array]:
     """The matrix times the list, as sums that XLA fuses with their neighbours."""
     terms = ([float(w) * x for w, x in zip(row, arrays, strict=True) if w] for row in matrix)
@@ -37,13 +49,14 @@ def _mix(matrix: np.ndarray, arrays: Sequence[jax.Array]) -> list[jax.Array]:
 
 def _tiles(x: jax.Array) -> list[jax.Array]:
     padded = jnp.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)])
-    return _mix(_INPUT, [padded[:, row : row + x.shape[1] - 3 : TILE] for row in range(TILE + 2)])
+    return _mix(_INPUT, [padded[:, row : row + x.shape[1] - 3 : _TILE] for row in range(_TILE + 2)])
 
 
 def convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Convolves x [N, 4 T, W, in] with kernel [3, 3, in, out] at stride 1, to about 1e-6."""
+    layout = ("NHWC", "HWIO", "NHWC")
     products = [
-        jax.lax.conv_general_dilated(tile, row[None], (1, 1), "SAME", dimension_numbers=NHWC)
+        jax.lax.conv_general_dilated(tile, row[None], (1, 1), "SAME", dimension_numbers=layout)
         for tile, row in zip(_tiles(x), _mix(_KERNEL, list(kernel)), strict=True)
     ]
     return jnp.stack(_mix(_OUTPUT, products), axis=2).reshape(*x.shape[:3], -1)
@@ -53,7 +66,7 @@ def kernel_gradient(x: jax.Array, dy: jax.Array) -> jax.Array:
     """The gradient of `convolution` for its kernel, given that of its output."""
     # Or XLA would keep the forward pass's tiles, which are half as large again as x.
     x, dy = jax.lax.optimization_barrier((x, dy))
-    d_products = _mix(_OUTPUT.T, [dy[:, row::TILE] for row in range(TILE)])
+    d_products = _mix(_OUTPUT.T, [dy[:, row::_TILE] for row in range(_TILE)])
     (width, channels), rows = x.shape[2:], []
     for tile, d_product in zip(_tiles(x), d_products, strict=True):
         padded = jnp.pad(d_product, [(0, 0), (0, 0), (1, 1), (0, 0)])

@@ -1,1 +1,1 @@
-"""Figures and the HTML report, drawn from saved results alone."""
+"""The report's page and its charts. Each task supplies its own section."""

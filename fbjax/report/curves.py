@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fbjax.networks.families import is_recurrent
 from fbjax.report.charts import Line, Picture, Table, line_chart
 from fbjax.report.saved_run import SavedRun
 
@@ -34,7 +35,7 @@ def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[
         else:
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
     caption = f"Validation {label} during training"
-    recurrent = [r for r in runs if r.settings["network"] == "feedback" and r.results["macs"][1:]]
+    recurrent = [r for r in runs if is_recurrent(r.settings["network"]) and r.results["macs"][1:]]
     if any(run.settings["one_iteration_share"] for run in recurrent):
         caption += ", which begins with one iteration at a time"
     yield line_chart(caption, lines, "Step", f"{label} (%)")

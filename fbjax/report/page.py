@@ -1,20 +1,26 @@
 """One self-contained HTML page about one run or several."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import jinja2
 
-from fbjax.errors import require
-from fbjax.report import classification, pose, sorting
 from fbjax.report.charts import Picture, Table
 from fbjax.report.curves import first_of_each_name
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage import write_text
 
-_TASKS = {"classification": classification, "pose": pose, "sorting": sorting}
+
+class Section(Protocol):
+    """A task's part of the report. A module with these two functions is one."""
+
+    def summary(self, run: SavedRun) -> Table:
+        """A run's main figures."""
+
+    def parts(self, runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
+        """The tables and figures that compare these runs."""
 
 
 def _text(value: Any) -> str:
@@ -50,30 +56,16 @@ def _about(runs: Sequence[SavedRun]) -> Iterator[Table]:
         yield Table("Settings", ["", *names], rows)
 
 
-def summary_table(run: SavedRun) -> Table:
-    """A run's main figures."""
-    return _TASKS[run.results["task"]].summary(run)
-
-
-def write_page(out: Path, title: str, runs: Sequence[SavedRun]) -> None:
+def write_page(
+    out: Path, title: str, runs: Sequence[SavedRun], sections: Mapping[str, Section]
+) -> None:
     """Draws the runs of each task together. Pictures are embedded, and all text is escaped."""
     parts: list[Picture | Table] = []
-    for task, module in _TASKS.items():
+    for task, section in sections.items():
         if same_task := [run for run in runs if run.results["task"] == task]:
-            parts += [*module.parts(same_task), *_about(first_of_each_name(same_task))]
+            parts += [*section.parts(same_task), *_about(first_of_each_name(same_task))]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fbjax.report", "."), autoescape=True
     )
     environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
     write_text(out, environment.get_template("page.html").render(title=title, parts=parts))
-
-
-def write_report(out: str | Path, folders: Sequence[str | Path]) -> None:
-    """Writes a page that shows these finished runs side by side."""
-    require(folders, "Name at least one run's folder.")
-    require(Path(out).suffix.lower() in (".html", ".htm"), f"{out} must end in .html.")
-    runs = [SavedRun.read(Path(folder).expanduser()) for folder in folders]
-    if len({run.name for run in runs}) < len(runs):
-        runs = [run._replace(name=str(folder)) for run, folder in zip(runs, folders, strict=True)]
-    title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
-    write_page(Path(out).expanduser(), title, runs)

@@ -5,18 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fbjax.errors import StorageError
+from fbjax.settings import flatten
 from fbjax.storage import read_bundle, read_json
 
 
-def _flat(settings: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        flat |= _flat(value) if isinstance(value, dict) else {name: value}
-    return flat
-
-
 class SavedRun(NamedTuple):
-    """A run's name, its settings by flag name, its results, a row for each review, and arrays."""
+    """A run's name, its settings by flag name, its results, its history, and arrays."""
 
     name: str
     settings: dict[str, Any]
@@ -31,7 +25,7 @@ class SavedRun(NamedTuple):
             raise StorageError(f"{folder} holds no finished run: it has no results.json.")
         return cls(
             folder.resolve().name,
-            _flat(read_json(folder / "settings.json")["settings"]),
+            flatten(read_json(folder / "settings.json")["settings"]),
             read_json(folder / "results.json"),
             read_json(folder / "history.json")["rows"],
             read_bundle(folder / "samples").arrays,

@@ -1,1 +1,1 @@
-"""Optimisers, sharding, checkpoints, and the one loop that trains every task."""
+"""The one training loop, with its optimisers, sharding and checkpoints. It knows no task."""

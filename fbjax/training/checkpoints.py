@@ -19,8 +19,8 @@ class Progress:
     Attributes:
       seconds: Time in training steps and validation, without `compile_seconds`.
       notes: The task's own.
-      window: The metrics of each step since the last review.
-      history: One row for each review.
+      window: The metrics of each step since the last evaluation.
+      history: One row for each evaluation.
     """
 
     step: int = 0
@@ -38,7 +38,11 @@ def saved_checkpoints(folder: Path) -> list[Path]:
 
 
 def save_checkpoint(folder: Path, state: Any, progress: Progress) -> None:
-    """Adds a checkpoint, and keeps the one before it in case this one is damaged later."""
+    """Adds a checkpoint, and keeps the one before it in case this one is damaged later.
+
+    Orbax's `CheckpointManager` has another layout than released runs, and keeps the newest
+    checkpoints whether or not they match their checksums.
+    """
     bundle = storage.Bundle(vars(progress), storage.name_leaves(state))
     storage.write_bundle(folder / str(progress.step), bundle)
     earlier = [path for path in saved_checkpoints(folder) if int(path.name) < progress.step]

@@ -1,39 +1,43 @@
 """A run's history as TensorBoard events."""
 
-import struct
+import contextlib
 from pathlib import Path
 from typing import Any
 
 from fbjax.storage import writing
 
 
-def write_events(folder: Path, rows: list[dict[str, Any]], *, append: bool) -> None:
-    """Writes each row's numbers as scalars, and each list as one scalar for each iteration.
+class EventFile:
+    """Begins with the history so far, so that no step that a resumed run repeats shows twice."""
 
-    A resumed run writes its whole history anew, so no step that it repeats shows twice.
-    """
-    # Imported late, because it imports PyTorch wherever that is installed.
-    from tensorboardX.proto import event_pb2, summary_pb2
-    from tensorboardX.record_writer import masked_crc32c
+    def __init__(self, folder: Path, history: list[dict[str, Any]]):
+        # Imported late, because it imports PyTorch wherever that is installed.
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import RecordWriter
 
-    path = folder / "events.out.tfevents.0.fbjax"
-    events = [] if append else [event_pb2.Event(file_version="brain.Event:2")]
-    for row in rows:
-        scalars: dict[str, float] = {}
-        for name, value in row.items():
-            if isinstance(value, list):
-                scalars |= {f"{name}/{t}": item for t, item in enumerate(value, 1)}
-            elif isinstance(value, float):
-                scalars[name] = value
-        values = [summary_pb2.Summary.Value(tag=k, simple_value=v) for k, v in scalars.items()]
-        summary = summary_pb2.Summary(value=values)
-        events.append(event_pb2.Event(step=row["step"], wall_time=row["seconds"], summary=summary))
+        self._path, self._event = folder.absolute() / "events.out.tfevents.0.fbjax", Event
+        with writing(self._path):
+            folder.mkdir(exist_ok=True)
+            # SummaryWriter writes from a thread, which would swallow the error of a full disk.
+            self._records = RecordWriter(str(self._path))
+            self._records.write(Event(file_version="brain.Event:2").SerializeToString())
+        self.write(history)
 
-    # SummaryWriter writes from a thread, which would swallow the error of a full disk.
-    with writing(path):
-        folder.mkdir(exist_ok=True)
-        with path.open("ab" if append else "wb") as file:
-            for event in events:
-                body = event.SerializeToString()
-                for part in (struct.pack("<Q", len(body)), body):
-                    file.write(part + struct.pack("<I", masked_crc32c(part)))
+    def write(self, rows: list[dict[str, Any]]) -> None:
+        """Writes each row's numbers as scalars, and each list as one scalar for each iteration."""
+        with writing(self._path):
+            for row in rows:
+                event = self._event(step=row["step"], wall_time=row["seconds"])
+                for name, value in row.items():
+                    if isinstance(value, list):
+                        for t, item in enumerate(value, 1):
+                            event.summary.value.add(tag=f"{name}/{t}", simple_value=item)
+                    elif isinstance(value, float):
+                        event.summary.value.add(tag=name, simple_value=value)
+                self._records.write(event.SerializeToString())
+            self._records.flush()
+
+    def close(self) -> None:
+        """Closes the file."""
+        with contextlib.suppress(OSError):  # `write` has reported it.
+            self._records.close()

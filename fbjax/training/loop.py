@@ -1,12 +1,13 @@
 """The one training loop. A `Task` supplies the model, the batches, the loss and the metrics."""
 
+import contextlib
 import importlib.metadata
 import logging
 import platform
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,61 +15,29 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fbjax import runtime, storage
-from fbjax.allocator import in_one_block, release_freed_memory
+from fbjax.allocator import release_freed_memory
 from fbjax.errors import StoppedError, TrainingError
-from fbjax.report.page import write_report
+from fbjax.report.page import write_page
+from fbjax.report.saved_run import SavedRun
+from fbjax.saved_models import Model
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
-from fbjax.training.events import write_events
+from fbjax.training.events import EventFile
 from fbjax.training.interrupts import deferred_interrupts
 from fbjax.training.run_folder import is_finished, own_folder, save_model
-from fbjax.training.run_settings import RunSettings
+from fbjax.training.task import Task
 
 _log = logging.getLogger(__name__)
 _STEPS_AHEAD = 2  # The host may queue this many steps, so the devices never wait for it.
-_LARGE_STEP_BYTES, _SECONDS_TO_FREE = 500_000_000, 0.005
+_LARGE_STEP_BYTES = 500_000_000
 _STEPS_TO_AGREE = 20  # Hosts must stop together, and asking each other makes the devices wait.
 
 
-class Task(Protocol):
-    """What the loop trains.
-
-    Attributes:
-      name: The kind of task.
-      settings: All that decides the result, given the data.
-      fingerprint: Identifies the data.
-      steps: The run's length, or None if the task stops when it has converged.
-    """
-
-    name: str
-    settings: Any
-    fingerprint: str
-    steps: int | None
-
-    def initial_state(self, key: jax.Array) -> Any:
-        """Every array that training changes."""
-
-    def batches(self, start: int) -> Iterator[Any]:
-        """This host's share of the batch of each step from `start` on."""
-
-    def stage(self, progress: Progress) -> Hashable | None:
-        """What the next step trains, or None to stop. Each stage is compiled once."""
-
-    def update(self, stage: Any, state: Any, batch: Any, key: jax.Array) -> tuple[Any, dict]:
-        """One pure step. It returns the next state and scalar metrics, with a 'loss'."""
-
-    def review(self, state: Any, progress: Progress) -> dict[str, Any]:
-        """Returns figures for the history, and may change `progress.notes`."""
-
-    def finish(self, state: Any, progress: Progress) -> tuple[Any, dict, dict]:
-        """Returns the model, which has a `save` method, the results, and arrays for the report."""
-
-
-def training_step(task: Task) -> Any:
+def jit_train_step(task: Task) -> Any:
     """The jitted (stage, state, batch, seed, step) -> (state, metrics). It donates the state."""
 
     def step(stage: Hashable, state: Any, batch: Any, seed: Any, number: Any) -> tuple[Any, dict]:
-        return task.update(
+        return task.train_step(
             stage, state, batch, jax.random.fold_in(jax.random.key(seed), number + 1)
         )
 
@@ -83,8 +52,8 @@ def training_step(task: Task) -> Any:
 
 
 def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
-    """`training_step` for one stage, kept from holding more memory than it needs on a CPU."""
-    lowered = training_step(task).lower(stage, *inputs)
+    """`jit_train_step` for one stage, kept from holding more memory than it needs on a CPU."""
+    lowered = jit_train_step(task).lower(stage, *inputs)
     release_freed_memory()
     compiled = lowered.compile()
     del lowered
@@ -92,15 +61,7 @@ def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
     size = compiled.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
     if size < _LARGE_STEP_BYTES:
         return compiled
-
-    def alone(*inputs: Any) -> Any:
-        # XLA frees a step's memory just after its results are ready. A step that started sooner
-        # would take as much again. Beside so long a step, the wait costs little.
-        results = jax.block_until_ready(compiled(*inputs))
-        time.sleep(_SECONDS_TO_FREE)
-        return results
-
-    return in_one_block(alone, size)
+    return lambda *inputs: jax.block_until_ready(compiled(*inputs))  # A queued step holds memory.
 
 
 def train(task: Task, workdir: str | Path) -> dict[str, Any]:
@@ -110,16 +71,21 @@ def train(task: Task, workdir: str | Path) -> dict[str, Any]:
     """
     folder = Path(workdir).expanduser()
     results_path = folder / "results.json"
-    with own_folder(folder, task.name, task.settings, task.fingerprint):
-        if sharding.value_of_primary(sharding.on_primary(is_finished, folder)):
+    with own_folder(folder, task):
+        if sharding.value_of_primary(sharding.on_primary(is_finished, folder, task)):
             _log.info("%s has already finished.", folder)
         else:
             _log.info("Training on %s.", runtime.describe_devices())
-            run = _Run(task, folder)
-            run.to_the_end()
+            with contextlib.closing(_Run(task, folder)) as run:
+                run.train()
             sharding.on_primary(run.write_results, *task.finish(run.state, run.progress))
-        sharding.on_primary(write_report, folder / "report.html", [folder])
+        sharding.on_primary(_write_report, task, folder)
         return sharding.value_of_primary(sharding.on_primary(storage.read_json, results_path))
+
+
+def _write_report(task: Task, folder: Path) -> None:
+    run = SavedRun.read(folder)
+    write_page(folder / "report.html", run.name, [run], {task.name: task.report})
 
 
 class _Run:
@@ -127,12 +93,12 @@ class _Run:
 
     def __init__(self, task: Task, folder: Path):
         self.task, self.folder = task, folder
-        self.settings: RunSettings = task.settings
+        self.settings = task.settings
         key = jax.random.fold_in(jax.random.key(self.settings.seed), 0)
         fresh = jax.device_get(task.initial_state(key))
         restored = sharding.on_primary(restore_checkpoint, folder / "checkpoints", fresh)
         state, progress = restored or (fresh, Progress())
-        sharding.on_primary(write_events, folder / "events", progress.history, append=False)
+        self._events = sharding.on_primary(EventFile, folder / "events", progress.history)
         self.state = sharding.place(sharding.arrays_of_primary(state), sharding.replicated())
         self.progress = Progress(**sharding.value_of_primary(vars(progress)))
         if self.progress.step:
@@ -140,17 +106,21 @@ class _Run:
         self._compiled: dict[Hashable, Any] = {}
         self._clock = time.monotonic()
 
-    def to_the_end(self) -> None:
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+
+    def train(self) -> None:
         task, progress = self.task, self.progress
         batches = task.batches(progress.step)
         hidden = None if sharding.is_primary() else True  # None: shown on a terminal only.
         bar = tqdm.tqdm(total=task.steps, initial=progress.step, unit=" steps", disable=hidden)
         with bar, logging_redirect_tqdm(), deferred_interrupts() as signals:
             while (stage := task.stage(progress)) is not None:
-                self._advance(stage, next(batches))
+                self._train_step(stage, next(batches))
                 bar.update()
                 if progress.step % self.settings.log_every == 0 or task.stage(progress) is None:
-                    self._review(bar)
+                    self._evaluate(bar)
                 may_stop = jax.process_count() == 1 or progress.step % _STEPS_TO_AGREE == 0
                 stopping = may_stop and sharding.on_any_host(bool(signals))
                 due = progress.step % self.settings.checkpoint_every == 0
@@ -163,7 +133,7 @@ class _Run:
                     stopped.signal = next(iter(signals), stopped.signal)  # Else another host's.
                     raise stopped
 
-    def _advance(self, stage: Hashable, batch: Any) -> None:
+    def _train_step(self, stage: Hashable, batch: Any) -> None:
         progress = self.progress
         counters = (np.int32(self.settings.seed), np.int32(progress.step))
         inputs = (self.state, sharding.place(batch, sharding.by_batch()), *counters)
@@ -189,33 +159,34 @@ class _Run:
                 "checkpoint is kept."
             )
 
-    def _catch_up(self) -> None:
+    def _synchronize(self) -> None:
         """Waits for the devices, and brings `progress` up to date."""
         self.progress.window = jax.tree.map(float, self.progress.window)
         self._require_finite([self.progress.window, self.state])
         self.progress.seconds = sharding.value_of_primary(self.progress.seconds + self._lap())
 
-    def _review(self, bar: tqdm.tqdm) -> None:
-        self._catch_up()
+    def _evaluate(self, bar: tqdm.tqdm) -> None:
+        self._synchronize()
         progress, window = self.progress, self.progress.window
         means = {name: float(np.mean([step[name] for step in window])) for name in window[-1]}
         row = {"step": progress.step, "seconds": progress.seconds, **means}
-        row |= self.task.review(self.state, progress)
+        row |= self.task.evaluate(self.state, progress)
         progress.history.append(row)
         progress.window = []
-        sharding.on_primary(write_events, self.folder / "events", [row], append=True)
+        sharding.on_primary(EventFile.write, self._events, [row])
+        headline = ", ".join(_format(name, row[name]) for name in self.task.headline)
         if bar.disable and sharding.is_primary():
-            _log.info("%s", _describe(progress.history, self.task.steps))
-        bar.set_postfix_str(_headline(row))
+            _log.info("%s: %s", _position(progress.history, self.task.steps), headline)
+        bar.set_postfix_str(headline)
 
     def _save(self) -> None:
-        self._catch_up()
+        self._synchronize()
         sharding.on_primary(save_checkpoint, self.folder / "checkpoints", self.state, self.progress)
         self._lap()
 
-    def write_results(self, model: Any, results: dict, samples: dict) -> None:
+    def write_results(self, model: Model, results: dict, samples: dict) -> None:
         """Writes results.json last, since that marks the run as finished."""
-        save_model(self.folder, model)
+        save_model(self.folder, self.task, model)
         storage.write_bundle(self.folder / "samples", storage.Bundle({}, samples))
         storage.write_json(self.folder / "history.json", {"rows": self.progress.history})
         packages = ("jax", "jaxlib", "flax", "optax", "numpy")
@@ -231,19 +202,17 @@ class _Run:
         storage.write_json(self.folder / "results.json", results | common)
 
 
-def _headline(row: dict[str, Any]) -> str:
-    shown = {k: row[k] for k in ("stage", "loss", "error", "val_top1", "val_pckh") if k in row}
-    return ", ".join(
-        value if name == "stage" else " ".join([name, *(f"{x:.3f}" for x in np.ravel(value))])
-        for name, value in shown.items()
-    )
+def _format(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return " ".join([name, *(f"{x:.3f}" for x in np.ravel(value))])
 
 
-def _describe(history: list[dict[str, Any]], steps: int | None) -> str:
-    """A line for a log file, where there is no progress bar."""
+def _position(history: list[dict[str, Any]], steps: int | None) -> str:
+    """How far the run has come, for a log file, where there is no progress bar."""
     before, row = [{"step": 0, "seconds": 0}, *history][-2:]
     if steps is None:
-        return f"Step {row['step']}: {_headline(row)}"
+        return f"Step {row['step']}"
     pace = (row["seconds"] - before["seconds"]) / (row["step"] - before["step"])
     left = tqdm.tqdm.format_interval(pace * (steps - row["step"]))
-    return f"Step {row['step']} of {steps}, {left} left at this pace: {_headline(row)}"
+    return f"Step {row['step']} of {steps}, {left} left at this pace"

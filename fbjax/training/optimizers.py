@@ -1,6 +1,7 @@
 """Optimisers and their schedules."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -42,29 +43,42 @@ def rate_schedule(name: str, peak: float, steps: int) -> optax.Schedule:
     )
 
 
-def build_optimizer(settings: Optimization, steps: int) -> optax.GradientTransformation:
-    """The optimiser for a run of this many steps."""
+def build_optimizer(
+    settings: Optimization, steps: int, outputs: int
+) -> optax.GradientTransformation:
+    """The optimiser for a run of this many steps, and a network of this many outputs."""
     rate = rate_schedule(settings.schedule, settings.learning_rate, steps)
     decay = optax.add_decayed_weights(settings.weight_decay)
     if settings.optimizer == "sgd":
         return optax.chain(decay, optax.sgd(rate, _MOMENTUM, nesterov=True))
 
-    kernel_axes = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+    def label(path: jax.tree_util.KeyPath, weights: jax.Array) -> str:
+        """Muon suits the hidden layers' kernels, and not embeddings or the output layer."""
+        is_output = weights.ndim == 2 and weights.shape[1] == outputs
+        is_kernel = _names(path)[-1] == "kernel" and weights.ndim >= 2
+        return "muon" if is_kernel and not is_output else "adam"
+
     orthogonalize = optax.contrib.scale_by_muon(
         ns_steps=3,
         beta=_MOMENTUM,
-        weight_dimension_numbers=lambda kernels: jax.tree.map(lambda _: kernel_axes, kernels),
+        weight_dimension_numbers=functools.partial(jax.tree.map_with_path, _matrix_axes),
     )
+    adam_rate = rate_schedule(settings.schedule, settings.adam_rate, steps)
     return optax.multi_transform(
         {
             "muon": optax.chain(orthogonalize, decay, optax.scale_by_learning_rate(rate)),
-            "adam": optax.adam(
-                rate_schedule(settings.schedule, settings.adam_rate, steps), b2=0.99
-            ),
+            "adam": optax.adam(adam_rate, b2=0.99),
         },
-        _choose_optimizer,
+        functools.partial(jax.tree.map_with_path, label),
     )
 
 
-def _choose_optimizer(params: Any) -> Any:
-    return jax.tree.map(lambda weights: "muon" if weights.ndim == 4 else "adam", params)
+def _names(path: jax.tree_util.KeyPath) -> list[str]:
+    return [key.key for key in path if isinstance(key, jax.tree_util.DictKey)]
+
+
+def _matrix_axes(path: jax.tree_util.KeyPath, kernel: jax.Array) -> Any:
+    """A kernel's input and output axes. Flax's attention gives its heads an output axis."""
+    has_heads = kernel.ndim == 3 and {"query", "key", "value"} & set(_names(path)[-2:])
+    axes, inputs = tuple(range(kernel.ndim)), 1 if has_heads else kernel.ndim - 1
+    return optax.contrib.MuonDimensionNumbers(axes[:inputs], axes[inputs:])

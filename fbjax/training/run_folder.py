@@ -2,23 +2,24 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from fbjax.errors import SettingsError, StorageError
-from fbjax.inference.loading import load
-from fbjax.inference.sorter import Sorter
 from fbjax.report.saved_run import SavedRun
-from fbjax.settings import flatten, from_dict
-from fbjax.storage import DamagedError, checksum, read_json, write_json, writing
+from fbjax.saved_models import Model
+from fbjax.settings import flatten
+from fbjax.storage import DamagedError, read_json, write_json, writing
 from fbjax.training import sharding
 from fbjax.training.checkpoints import saved_checkpoints
 from fbjax.training.run_settings import RunSettings
+from fbjax.training.task import Task
 
 _log = logging.getLogger(__name__)
 _LOCK, _SETTINGS = ".lock", "settings.json"
@@ -39,7 +40,18 @@ def _has_not_begun(folder: Path) -> bool:
     return bare and not saved_checkpoints(folder / "checkpoints")
 
 
-def check_folder(folder: Path, task: str, settings: RunSettings, data: str | None = None) -> None:
+def _described(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as settings.json holds them."""
+    return json.loads(json.dumps({**dataclasses.asdict(settings), **overrides}))
+
+
+def check_folder(
+    folder: Path,
+    task: str,
+    settings: RunSettings,
+    data: str | None = None,
+    overrides: Mapping[str, Any] = Task.settings_overrides,
+) -> None:
     """Refuses a folder that holds anything but this run. `data` is compared unless it is None."""
     remedy, entries = "Choose another --workdir", _entries(folder)
     if _SETTINGS not in entries:
@@ -51,10 +63,14 @@ def check_folder(folder: Path, task: str, settings: RunSettings, data: str | Non
         return
     if saved["task"] != task:
         raise StorageError(f"{folder} holds a {saved['task']} run, not a {task} one. {remedy}.")
-    old, new = flatten(from_dict(type(settings), saved["settings"])), flatten(settings)
-    changed = [name for name in new if name not in _FREE and old[name] != new[name]]
+    defaults = flatten(_described(type(settings)(), {}))  # For settings newer than the run.
+    old, new = (defaults | flatten(x) for x in (saved["settings"], _described(settings, overrides)))
+    free = {*_FREE, *settings.ignored()}
+    changed = [name for name in new | old if name not in free and old.get(name) != new.get(name)]
     if changed:
-        listed = "; ".join(f"{name} is {old[name]}, not {new[name]}" for name in changed[:3])
+        listed = "; ".join(
+            f"{name} is {old.get(name)}, not {new.get(name)}" for name in changed[:3]
+        )
         raise StorageError(
             f"{folder} holds a run with other settings ({listed}). {remedy}, or repeat that "
             "run's settings to resume it."
@@ -63,20 +79,23 @@ def check_folder(folder: Path, task: str, settings: RunSettings, data: str | Non
         raise StorageError(f"{folder} holds a run on other data, or from another model. {remedy}.")
 
 
-def _require_alike(settings: RunSettings, data: str) -> None:
-    own = ascii([data, *(item for item in flatten(settings).items() if item[0] not in _FREE[1:])])
+def _require_alike(described: dict[str, Any], data: str) -> None:
+    settings = (item for item in flatten(described).items() if item[0] not in _FREE[1:])
+    own = ascii([data, *settings])
     if sharding.on_any_host(own != sharding.value_of_primary(own)):
         raise SettingsError("The hosts differ in their settings or data. Give each the same.")
 
 
 @contextlib.contextmanager
-def own_folder(folder: Path, task: str, settings: RunSettings, data: str = "") -> Iterator[None]:
+def own_folder(folder: Path, task: Task) -> Iterator[None]:
     """Claims `folder` for this run. The system frees the lock when its process ends, however."""
-    _require_alike(settings, data)
+    data, overrides = task.fingerprint, task.settings_overrides
+    described = _described(task.settings, overrides)
+    _require_alike(described, data)
     with contextlib.ExitStack() as held:
 
         def claim() -> None:
-            check_folder(folder, task, settings, data)
+            check_folder(folder, task.name, task.settings, data, overrides)
             with writing(folder):
                 folder.mkdir(parents=True, exist_ok=True)
                 try:
@@ -85,16 +104,17 @@ def own_folder(folder: Path, task: str, settings: RunSettings, data: str = "") -
                     raise StorageError(
                         f"Another run is writing to {folder}. Stop it, or choose another --workdir."
                     ) from None
-            check_folder(folder, task, settings, data)  # Another run may have claimed it meanwhile.
+            # Another run may have claimed it meanwhile.
+            check_folder(folder, task.name, task.settings, data, overrides)
             if _has_not_begun(folder):
-                described = {"task": task, "settings": dataclasses.asdict(settings), "data": data}
-                write_json(folder / _SETTINGS, described)
+                record = {"task": task.name, "settings": described, "data": data}
+                write_json(folder / _SETTINGS, record)
 
         sharding.on_primary(claim)
         yield
 
 
-def is_finished(folder: Path) -> bool:
+def is_finished(folder: Path, task: Task) -> bool:
     """Whether the run has ended. If a file of its end is lost, a checkpoint can make it again."""
     if not _entries(folder) & {"results.json", "model"}:
         return False
@@ -103,7 +123,7 @@ def is_finished(folder: Path) -> bool:
         read_json(folder / "results.json")
         SavedRun.read(folder)
         if resumable:  # Otherwise the model may have been moved out, and the rest tidied away.
-            _open_model(folder)
+            _open_model(folder, task)
     except DamagedError as error:
         if not resumable:
             raise StorageError(
@@ -115,20 +135,16 @@ def is_finished(folder: Path) -> bool:
     return True
 
 
-def _open_model(folder: Path) -> Any:
+def _open_model(folder: Path, task: Task) -> Model:
     read_json(folder / "model" / "manifest.json")  # To `load`, its absence is a wrong path.
-    return load(folder / "model")
+    return task.load_model(folder / "model")
 
 
-def _weights(model: Any) -> str:
-    return checksum(model.modules if isinstance(model, Sorter) else model.variables)
-
-
-def save_model(folder: Path, model: Any) -> None:
+def save_model(folder: Path, task: Task, model: Model) -> None:
     """Saves the run's model. One with the same weights stays, as it may have been recalibrated."""
     if "model" in _entries(folder):
         with contextlib.suppress(DamagedError):
-            if _weights(_open_model(folder)) == _weights(model):
+            if _open_model(folder, task).weights_checksum == model.weights_checksum:
                 return
         with writing(folder):
             (folder / "model").rename(

@@ -15,3 +15,7 @@ class RunSettings(Settings):
     )
     checkpoint_every: int = setting(200, "Steps between checkpoints.", at_least=1)
     log_every: int = setting(200, "Steps between validations.", at_least=1)
+
+    def ignored(self) -> list[str]:
+        """The settings that have no effect, given the others."""
+        return []

@@ -31,7 +31,7 @@ def is_primary() -> bool:
     return jax.process_index() == 0
 
 
-def own_share(positions: np.ndarray) -> np.ndarray:
+def local_shard(positions: np.ndarray) -> np.ndarray:
     """This host's part of a global batch."""
     return np.split(positions, jax.process_count())[jax.process_index()]
 

@@ -4,31 +4,38 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from fbjax import runtime
 from fbjax.data.batches import batch_positions, prefetched
 from fbjax.data.image_set import ImageSet
+from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import require
-from fbjax.feedback.architecture import Architecture
-from fbjax.settings import setting
+from fbjax.networks import protocol
+from fbjax.networks.architecture import Architecture, ignored_settings, warn_of_ignored
+from fbjax.networks.families import CLASSIFIERS, Families, is_recurrent
+from fbjax.networks.protocol import StepNetwork, Variables
+from fbjax.settings import field_names, flatten, setting
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress
 from fbjax.training.optimizers import Optimization, build_optimizer
 from fbjax.training.run_settings import RunSettings
+from fbjax.training.task import Task
 
 _log = logging.getLogger(__name__)
+Metrics = dict[str, jax.Array]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SupervisedSettings(RunSettings):
     """The defaults are the Feedback Networks authors' recipe."""
+
+    FAMILIES: ClassVar[Families] = CLASSIFIERS
 
     architecture: Architecture = Architecture()
     optimization: Optimization = Optimization()
@@ -44,45 +51,70 @@ class SupervisedSettings(RunSettings):
         0.05, "Share of the training images held out for the curves.", at_least=1e-6, at_most=0.45
     )
 
-    @property
-    def starts_with_one_iteration(self) -> bool:
-        """A feedforward network never does: its later layers have weights of their own."""
-        shape = self.architecture
-        return bool(self.one_iteration_share) and shape.network == "feedback" and shape.answers > 1
+    @classmethod
+    def ignored_by(cls, network: str) -> list[str]:
+        """The settings that do nothing for this `--network`, or for a user's own if it is none."""
+        built_in = network in cls.FAMILIES
+        names = ignored_settings(network, cls.FAMILIES) if built_in else field_names(Architecture)
+        return [*names] if is_recurrent(network) else [*names, "one_iteration_share"]
+
+    def ignored(self) -> list[str]:
+        return self.ignored_by(self.architecture.network)
+
+    def warn_if_ignored(self, network: str) -> None:
+        """Names each setting that has been changed in vain."""
+        given, defaults = flatten(self), flatten(type(self)())
+        warn_of_ignored((k for k in self.ignored_by(network) if given[k] != defaults[k]), network)
 
 
 class TrainState(NamedTuple):
-    """The network's variables, and the optimiser's."""
+    """The network's variables, and the optimiser's state.
+
+    Attributes:
+      batch_stats: Empty for a network that has none.
+      constants: Any other collections of variables, which training leaves as they are.
+    """
 
     params: Any
     batch_stats: Any
+    constants: Variables
     optimizer: optax.OptState
 
     @property
-    def variables(self) -> dict[str, Any]:
+    def variables(self) -> Variables:
         """What `apply` takes."""
-        return {"params": self.params, "batch_stats": self.batch_stats}
+        statistics = {"batch_stats": self.batch_stats} if self.batch_stats else {}
+        return {"params": self.params, **statistics, **self.constants}
 
 
-class Supervised:
-    """Part of a `loop.Task`. Its stage is the range of iterations to train."""
+class Supervised(Task):
+    """A task whose stage is the range of iterations to train.
 
-    def __init__(self, settings: Any, network: Any, train: ImageSet, pixels: PixelFormat):
+    Attributes:
+      trained_layers: The top-level parameters to train, with the rest of the network frozen and
+        run as after training. If it is empty, nothing is frozen.
+    """
+
+    settings: SupervisedSettings
+    steps: int
+    trained_layers: tuple[str, ...] = ()
+
+    def __init__(self, network: StepNetwork, outputs: int, train: ImageSet, pixels: PixelFormat):
+        settings = self.settings
         require(
             settings.batch_size % jax.device_count() == 0,
             f"batch_size={settings.batch_size} does not divide among {jax.device_count()} devices.",
         )
-        self.settings, self.network, self.train, self.pixels = settings, network, train, pixels
-        by_epochs = math.ceil(settings.epochs * len(train) / settings.batch_size)
-        self.steps: Any = settings.steps or by_epochs
-        share = settings.one_iteration_share if settings.starts_with_one_iteration else 0
+        self.network, self.train, self.pixels = network, train, pixels
+        self.steps = settings.steps or math.ceil(settings.epochs * len(train) / settings.batch_size)
+        share = settings.one_iteration_share if network.starting_points else 0
         self._one_iteration_steps = int(share * self.steps)
-        self.optimizer = build_optimizer(settings.optimization, self.steps)
-        self._evaluate = runtime.tuned_jit(self.evaluate, out_shardings=sharding.replicated())
+        self.optimizer = build_optimizer(settings.optimization, self.steps, outputs)
+        self._eval_step = runtime.tuned_jit(self.eval_step, out_shardings=sharding.replicated())
 
-    def evaluate(self, variables: Any, images: jax.Array) -> Any:
+    def eval_step(self, variables: Variables, images: jax.Array) -> Any:
         """What is kept of the prediction for uint8 images: arrays [T, N, ...]."""
-        return self.network.apply(variables, self.pixels.normalize(images))
+        return protocol.predict(self.network, variables, self.pixels.normalize(images))
 
     def targets(self, positions: np.ndarray) -> Any:
         """What goes with these training images in a batch."""
@@ -92,18 +124,23 @@ class Supervised:
         """The training images of a step, over all hosts."""
         return batch_positions(step, len(self.train), self.settings.batch_size, self.settings.seed)
 
-    def initial_variables(self, key: jax.Array) -> Any:
+    def initial_variables(self, key: jax.Array) -> Variables:
         """The network before training."""
         size = self.pixels.size
-        return jax.jit(self.network.init)(key, jnp.zeros((1, size, size, 3)))
+        return jax.jit(lambda key: protocol.initial_variables(self.network, size, key))(key)
+
+    def _trained(self, params: Any) -> Any:
+        return {name: params[name] for name in self.trained_layers or params}
 
     def initial_state(self, key: jax.Array) -> TrainState:
         variables = self.initial_variables(key)
-        return TrainState(**variables, optimizer=jax.jit(self.optimizer.init)(variables["params"]))
+        params, batch_stats = variables.pop("params"), variables.pop("batch_stats", {})
+        optimizer = jax.jit(self.optimizer.init)(self._trained(params))
+        return TrainState(params, batch_stats, variables, optimizer)
 
     def batches(self, start: int) -> Iterator[tuple[np.ndarray, Any]]:
         def read(step: int) -> tuple[np.ndarray, Any]:
-            positions = sharding.own_share(self.positions(step))
+            positions = sharding.local_shard(self.positions(step))
             return self.train.read(positions), self.targets(positions)
 
         if start < self._one_iteration_steps:
@@ -114,54 +151,59 @@ class Supervised:
         return prefetched(read, start, self.steps)
 
     def stage(self, progress: Progress) -> range | None:
-        shape = self.settings.architecture
         if progress.step >= self.steps:
             return None
         if progress.step >= self._one_iteration_steps:
-            return range(shape.answers)
-        iteration = progress.step % len(shape.zooms)
+            return range(self.network.iterations)
+        iteration = progress.step % self.network.starting_points
         return range(iteration, iteration + 1)
 
     def loss_weight(self, stage: range) -> float:
         """The sum of the iterations' weights in the loss."""
         return len(stage)
 
-    def descend(
+    def gradient_step(
         self,
+        stage: range,
         state: TrainState,
         images: jax.Array,
-        stage: range,
-        judge: Callable,
-        train: bool = True,
-    ) -> tuple[TrainState, dict[str, jax.Array]]:
-        """One step on the 'loss' among the metrics that `judge` gives a prediction.
+        loss_fn: Callable[[jax.Array], tuple[jax.Array, Metrics]],
+        key: jax.Array,
+    ) -> tuple[TrainState, Metrics]:
+        """One update. `loss_fn` maps logits [T, N, ...] to the loss and any other metrics.
 
         The loss is reported as a mean over iterations, so that it does not jump between stages.
         """
 
-        def loss_of(params: Any) -> tuple[jax.Array, Any]:
-            variables = {**state.variables, "params": params}
-            method, argument = ("alone", stage.start) if stage.start else ("__call__", len(stage))
-            prediction, new = self.network.apply(
-                variables, images, train, argument, method=method, mutable="batch_stats"
-            )
-            metrics = judge(prediction)
-            return metrics["loss"], (
-                new["batch_stats"],
-                metrics | {"loss": metrics["loss"] / self.loss_weight(stage)},
-            )
+        dropout_key, other_key = jax.random.split(key)  # Other streams fall back on 'params'.
 
-        grads, (statistics, metrics) = jax.grad(loss_of, has_aux=True)(state.params)
-        updates, optimizer = self.optimizer.update(grads, state.optimizer, state.params)
-        return TrainState(
-            optax.apply_updates(state.params, updates), statistics, optimizer
-        ), metrics
+        def forward(trained: Any) -> tuple[jax.Array, Any]:
+            prediction, updated = self.network.apply(
+                state._replace(params=state.params | trained).variables,
+                images,
+                not self.trained_layers,
+                stage,
+                method="unroll",
+                mutable="batch_stats",
+                rngs={"dropout": dropout_key, "params": other_key},
+            )
+            loss, metrics = loss_fn(prediction.logits)
+            return loss, (updated, {"loss": loss / self.loss_weight(stage), **metrics})
+
+        trained = self._trained(state.params)
+        grads, (updated, metrics) = jax.grad(forward, has_aux=True)(trained)
+        updates, optimizer = self.optimizer.update(grads, state.optimizer, trained)
+        params = state.params | optax.apply_updates(trained, updates)
+        return state._replace(params=params, optimizer=optimizer, **updated), metrics
 
     def predict(self, state: TrainState, images: ImageSet) -> Any:
-        """`evaluate` on every image: the last batch is padded, not dropped."""
-        size, chunks = self.settings.batch_size, []
-        for start in range(0, len(images), size):
-            positions = np.minimum(np.arange(start, start + size), len(images) - 1)
-            batch = sharding.place(images.read(sharding.own_share(positions)), sharding.by_batch())
-            chunks.append(jax.device_get(self._evaluate(state.variables, batch)))
-        return jax.tree.map(lambda *each: np.concatenate(each, 1)[:, : len(images)], *chunks)
+        """`eval_step` on every image: the last batch is padded, not dropped."""
+
+        def by_image(positions: np.ndarray) -> Any:
+            local = images.read(sharding.local_shard(positions))
+            found = self._eval_step(state.variables, sharding.place(local, sharding.by_batch()))
+            return jax.tree.map(lambda x: np.asarray(x).swapaxes(0, 1), found)
+
+        size = self.settings.batch_size
+        chunks = [call_padded(by_image, x, [size]) for x in in_batches(range(len(images)), size)]
+        return jax.tree.map(lambda *each: np.concatenate(each).swapaxes(0, 1), *chunks)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.training.classification import Classification
-from fbjax.training.pose import Pose
+from fbjax.classification.trainer import Classification
+from fbjax.pose.trainer import Pose
 from tests import stick_people
 from tests.presets import SUITES
 
@@ -17,8 +17,11 @@ def build_task(suite, run, folder):
     needed = {other: folder / other for other in suite.needs(run, "paper")}
     for other, path in needed.items():
         task = build_task(suite, other, folder)
-        shape, variables = task.settings.architecture, task.initial_variables(jax.random.key(1))
-        fbjax.Classifier(shape, task.data.taxonomy, task.pixels, variables).save(path)
+        architecture, variables = (
+            task.settings.architecture,
+            task.initial_variables(jax.random.key(1)),
+        )
+        fbjax.Classifier(architecture, task.data.taxonomy, task.pixels, variables).save(path)
     command = importlib.import_module(f"experiments.{suite.command}").build_command()
     flags = [flag.format(**needed) for flag in suite.flags(run, "paper")]
     command.parse([*flags, "--batch_size=2", "--validation_share=0.25", "--workdir=unused"])
@@ -37,8 +40,8 @@ def build_task(suite, run, folder):
 def test_every_configuration_of_the_paper_takes_a_step(suite, run, tmp_path):
     with jax.disable_jit():  # The networks then share compiled operations, which saves minutes.
         task, key = build_task(SUITES[suite], run, tmp_path), jax.random.key(0)
-        before, stage = task.initial_state(key), range(task.settings.architecture.answers)
-        after, metrics = task.update(stage, before, next(task.batches(0)), key)
+        before, stage = task.initial_state(key), range(task.network.iterations)
+        after, metrics = task.train_step(stage, before, next(task.batches(0)), key)
     assert 0 < metrics["loss"] < np.inf
     old, new = ([np.asarray(x) for x in jax.tree.leaves(s.params)] for s in (before, after))
     assert all(np.isfinite(x).all() for x in new)

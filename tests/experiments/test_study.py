@@ -7,7 +7,7 @@ import pytest
 import fbjax
 from experiments import study
 from experiments.suites import Suite
-from fbjax.feedback.cost import graph_depths
+from fbjax.networks.building import build_network
 from tests import tiny
 from tests.presets import SUITES
 
@@ -18,6 +18,10 @@ def settings_of(suite, run, scale):
     command = importlib.import_module(f"experiments.{suite.command}").build_command()
     command.parse([*suite.flags(run, scale), "--workdir=unused"])
     return command.settings(SETTINGS.get(suite.command, fbjax.ClassifierSettings))
+
+
+def depths_of(suite, run):
+    return build_network(settings_of(suite, run, "paper").architecture, 100).depths
 
 
 @pytest.mark.parametrize("suite", SUITES.values(), ids=SUITES)
@@ -32,13 +36,13 @@ def test_every_run_is_valid_differs_from_the_rest_and_is_in_a_study(suite):
 def test_each_network_has_the_depth_in_its_name(suite):
     for run in suite.runs:
         if named := re.match(r"(fb|resnet|vgg|original)(\d+)", run):
-            depth = settings_of(suite, run, "paper").architecture.virtual_depths[-1]
+            depth = depths_of(suite, run)["virtual_depth"][-1]
             assert depth + 2 * (named[1] == "original") == int(named[2]), run
 
 
 def test_the_ensemble_answers_when_the_feedback_network_does():
     _, *runs = SUITES["cifar"].studies["ensemble"]
-    times = [graph_depths(settings_of(SUITES["cifar"], run, "paper").architecture) for run in runs]
+    times = [depths_of(SUITES["cifar"], run)["graph_depth"] for run in runs]
     assert times == [[12, 15, 18, 21], [12], [15], [18], [21]]
 
 

@@ -4,9 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fbjax.layers.convolution import convolve
-from fbjax.layers.cpu_convolution import _suits_winograd
-from fbjax.layers.direct_convolution import direct_convolution
+from fbjax.layers import winograd
+from fbjax.layers.convolution import fast_convolution, plain_convolution
 from tests import plain_network
 
 # Batch, height, width, channels in, channels out, kernel size, stride.
@@ -32,15 +31,15 @@ def test_value_and_gradients_equal_the_plain_formula(case):
     kernel = random.normal(size=(size, size, channels, features)).astype(np.float32) / channels
     expected = plain_network.convolve(x.astype(float), kernel.astype(float), stride)
     dy = random.normal(size=expected.shape).astype(np.float32)
-    assert _suits_winograd(x, kernel, stride, training=True) == (case in WINOGRAD)
-    assert _suits_winograd(x, kernel, stride, training=False) == (case not in DIRECT)
+    assert winograd.is_faster(x, kernel, stride, training=True) == (case in WINOGRAD)
+    assert winograd.is_faster(x, kernel, stride, training=False) == (case not in DIRECT)
 
     def with_gradients(function):
         y, backward = jax.vjp(lambda x, kernel: function(x, kernel, stride), x, kernel)
         return function(x, kernel, stride), y, *backward(dy)
 
     fast, direct = (
-        jax.jit(with_gradients, static_argnums=0)(f) for f in (convolve, direct_convolution)
+        jax.jit(with_gradients, static_argnums=0)(f) for f in (fast_convolution, plain_convolution)
     )
     for got, wanted in zip(fast, (expected, expected, *direct[2:]), strict=True):
         chex.assert_trees_all_close(got, wanted, atol=5e-5 * abs(wanted).max())
@@ -48,5 +47,5 @@ def test_value_and_gradients_equal_the_plain_formula(case):
 
 def test_bfloat16_stays_bfloat16():
     x, kernel = jnp.ones((8, 8, 8, 64), jnp.bfloat16), jnp.ones((3, 3, 64, 64), jnp.bfloat16)
-    y = convolve(x, kernel)
+    y = fast_convolution(x, kernel, 1)
     assert (y.dtype, y[0, 4, 4, 0], y[0, 0, 0, 0]) == (jnp.bfloat16, 9 * 64, 4 * 64)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import fbjax
+from fbjax.classification.trainer import Classification
+from fbjax.modular.sorting.trainer import Sorting
 from fbjax.training import loop
-from fbjax.training.classification import Classification
-from fbjax.training.sorting import Sorting
 from tests import tiny
 from tests.presets import preset
 from tests.processes import finish, start
@@ -80,7 +80,7 @@ TASKS = {
 def test_training_lowers_for_accelerators_without_the_cpu_path(name):
     task, stage, batch = TASKS[name]()
     state = jax.eval_shape(task.initial_state, jax.random.key(0))
-    step = loop.training_step(task)
+    step = loop.jit_train_step(task)
     for platform in ("tpu", "cuda", "cpu") if "gates" in name else ("tpu", "cuda"):
         module = jax.export.export(step, platforms=[platform])(
             stage, state, batch, 0, 0

@@ -13,9 +13,9 @@ from tensorboardX.proto import event_pb2
 
 import fbjax
 from fbjax import storage
+from fbjax.classification.trainer import Classification
 from fbjax.training import loop
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
-from fbjax.training.classification import Classification
 from fbjax.training.run_folder import own_folder
 from tests import tiny
 
@@ -58,7 +58,7 @@ def test_a_run_learns_and_scores_every_test_image(tiny_run):
 @pytest.mark.parametrize("objective", [{}, {"last_only": True}, {"discount": 0.5}], ids=str)
 def test_the_reported_loss_starts_near_chance_whatever_the_weights(objective):
     task, key = Classification(tiny.settings(**objective), tiny.data()), jax.random.key(0)
-    step = jax.jit(task.update, static_argnums=0)
+    step = jax.jit(task.train_step, static_argnums=0)
     _, metrics = step(range(3), task.initial_state(key), next(task.batches(0)), key)
     assert metrics["loss"] == pytest.approx(np.log(4), rel=0.15)
 
@@ -189,7 +189,7 @@ def test_no_other_run_or_file_is_overwritten(tiny_run, tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with own_folder(tmp_path, "classification", tiny.settings(), "colours"):  # noqa: SIM117
+    with own_folder(tmp_path, Classification(tiny.settings(), tiny.data())):  # noqa: SIM117
         with pytest.raises(fbjax.StorageError, match="Another run is writing"):
             train(tmp_path)
 
@@ -204,7 +204,7 @@ def test_a_newer_format_is_refused_by_name(tiny_run, tmp_path):
 
 def test_a_setting_from_a_later_release_is_refused_by_name(tiny_run, tmp_path):
     bundle = storage.read_bundle(tiny_run / "model")
-    bundle.description["architecture"]["novelty"] = True
+    bundle.description["network"]["config"]["novelty"] = True
     storage.write_bundle(tmp_path / "later", bundle)
     with pytest.raises(fbjax.StorageError, match=r"novelty\. Upgrade"):
         fbjax.load(tmp_path / "later")

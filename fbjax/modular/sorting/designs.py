@@ -20,7 +20,7 @@ def initial_params(design: str, module: str, key: jax.Array) -> Any:
     if module != "controller":
         operator = DESIGNS[design].OPERATORS[module]
         return operator.network.init(key, operator.select(tape))["params"]
-    inputs = (tape,) if design == "paper" else (reference.Glimpse.of(tape), reference.START)
+    inputs = (tape,) if design == "paper" else (reference.Observation.of(tape), reference.START)
     return DESIGNS[design].CONTROLLER.init(key, *inputs)["params"]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from fbjax.modular.agent import Controller
 from fbjax.modular.sorting import reference
 from fbjax.modular.sorting.learned import LearnedOperator
-from fbjax.modular.sorting.reference import ACTIONS, Glimpse
+from fbjax.modular.sorting.reference import ACTIONS, Observation
 from fbjax.modular.sorting.tape import DIGITS, Tape
 
 LONGEST = 2000
@@ -33,12 +33,12 @@ class Perceptron(nn.Module):
 
 
 class ControllerNetwork(nn.Module):
-    """The logits of the next action, from a glimpse and the previous action."""
+    """The logits of the next action, from an observation and the previous action."""
 
     @nn.compact
-    def __call__(self, glimpse: Glimpse, previous: jax.Array) -> jax.Array:
-        digits = jax.nn.one_hot(jnp.stack(glimpse[:2]), DIGITS).ravel()
-        x = jnp.concatenate([digits, jnp.stack(glimpse[2:]), jax.nn.one_hot(previous, ACTIONS)])
+    def __call__(self, observation: Observation, previous: jax.Array) -> jax.Array:
+        digits = jax.nn.one_hot(jnp.stack(observation[:2]), DIGITS).ravel()
+        x = jnp.concatenate([digits, jnp.stack(observation[2:]), jax.nn.one_hot(previous, ACTIONS)])
         return Perceptron((ACTIONS,), name="policy")(x)
 
 
@@ -48,11 +48,11 @@ CONTROLLER = ControllerNetwork()
 def controller(params: Any) -> Controller:
     """The controller that these weights give. Its only memory is its previous action."""
 
-    def policy(previous: jax.Array, glimpse: Glimpse) -> tuple[jax.Array, jax.Array]:
-        logits: Any = CONTROLLER.apply({"params": params}, glimpse, previous)
+    def policy(previous: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
+        logits: Any = CONTROLLER.apply({"params": params}, observation, previous)
         return logits.argmax().astype(jnp.int32), logits
 
-    return Controller(policy, Glimpse.of, jnp.int32(reference.START))
+    return Controller(policy, Observation.of, jnp.int32(reference.START))
 
 
 def _around(pointer: jax.Array) -> jax.Array:

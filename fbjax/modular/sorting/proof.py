@@ -47,9 +47,9 @@ def count_mistakes(params: Mapping[str, Any], goal: str) -> dict[str, jax.Array]
         mistakes[name] = (~jax.vmap(check)(logits, jax.vmap(operator.target)(tapes))).sum()
 
     def decides(under_a: Any, under_b: Any, a_last: Any, b_last: Any, previous: Any) -> jax.Array:
-        glimpse = reference.Glimpse(under_a, under_b, a_last == 1, b_last == 1)
-        _, logits = local.controller(params["controller"]).policy(previous, glimpse)
-        action = reference.next_action(goal, glimpse, previous)
+        observation = reference.Observation(under_a, under_b, a_last == 1, b_last == 1)
+        _, logits = local.controller(params["controller"]).policy(previous, observation)
+        action = reference.next_action(goal, observation, previous)
         return _clear(logits, jax.nn.one_hot(action, reference.ACTIONS), categorical=True)
 
     inputs = np.indices((DIGITS, DIGITS, 2, 2, reference.ACTIONS)).reshape(5, -1)

@@ -32,7 +32,7 @@ OPERATORS = {
 }
 
 
-class Glimpse(NamedTuple):
+class Observation(NamedTuple):
     """All that the algorithm needs to see: the digits under the pointers, and the flags."""
 
     under_a: jax.Array
@@ -41,7 +41,7 @@ class Glimpse(NamedTuple):
     b_is_last: jax.Array
 
     @classmethod
-    def of(cls, tape: Tape) -> "Glimpse":
+    def of(cls, tape: Tape) -> "Observation":
         """Reads two cells and the two after them."""
         a, b = tape.a.argmax(), tape.b.argmax()
         return cls(
@@ -49,21 +49,21 @@ class Glimpse(NamedTuple):
         )
 
 
-def next_action(goal: str, glimpse: Glimpse, previous: jax.Array) -> jax.Array:
+def next_action(goal: str, observation: Observation, previous: jax.Array) -> jax.Array:
     """Selection sort: the first rule that applies. Swapping at every pair reverses instead."""
-    swap = glimpse.under_a > glimpse.under_b if goal == "sort" else previous != SWAP
-    rules = [glimpse.a_is_last, previous == MOVA, swap, ~glimpse.b_is_last]
+    swap = observation.under_a > observation.under_b if goal == "sort" else previous != SWAP
+    rules = [observation.a_is_last, previous == MOVA, swap, ~observation.b_is_last]
     return jnp.select(rules, [EOP, RETB, SWAP, MOVB], MOVA)
 
 
 def agent(goal: str) -> Agent:
     """The algorithm as an agent, whose memory is its previous action."""
 
-    def policy(previous: jax.Array, glimpse: Glimpse) -> tuple[jax.Array, jax.Array]:
-        action = next_action(goal, glimpse, previous).astype(jnp.int32)
+    def policy(previous: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
+        action = next_action(goal, observation, previous).astype(jnp.int32)
         return action, jax.nn.one_hot(action, ACTIONS)
 
-    return Agent(OPERATORS, Controller(policy, Glimpse.of, jnp.int32(START)))
+    return Agent(OPERATORS, Controller(policy, Observation.of, jnp.int32(START)))
 
 
 def most_steps(length: int) -> int:
@@ -93,7 +93,7 @@ def trace(goal: str, tape: Tape, steps: int, previous: jax.Array | int = START) 
 
     def step(state: tuple[Tape, jax.Array], _: None) -> tuple[tuple, tuple]:
         tape, previous = state
-        action = algorithm.controller.policy(previous, Glimpse.of(tape))[0]
+        action = algorithm.controller.policy(previous, Observation.of(tape))[0]
         return (algorithm.apply(action, tape)[0], action), (tape, action)
 
     (end, _), (tapes, actions) = jax.lax.scan(step, (tape, jnp.int32(previous)), length=steps)

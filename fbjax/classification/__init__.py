@@ -1,0 +1,1 @@
+"""Image classification: data sets, losses, training, prediction, export and reports."""

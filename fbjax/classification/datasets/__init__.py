@@ -1,0 +1,1 @@
+"""One module for each source of labelled images. Each returns an `ImageData`."""

@@ -1,0 +1,116 @@
+"""Stanford Cars (Krause et al., 2013), from a local copy: the official download is gone."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fbjax.classification.datasets.cache import load_through_cache
+from fbjax.classification.datasets.car_bodies import body_taxonomy
+from fbjax.classification.datasets.folders import load_folders
+from fbjax.classification.image_data import ImageData
+from fbjax.data.image_files import fit_square, open_image
+from fbjax.data.mat_file import as_list, read_mat
+from fbjax.data.records import Source, check_image_size, file_state
+from fbjax.errors import DataError, require
+
+_NAME = "Stanford Cars"
+_LABELLED_TEST = "cars_test_annos_withlabels.mat"
+_OVERHANG = 1.05  # A box that passes the image's edge by no more than this is cut to fit.
+
+
+class _Car(NamedTuple):
+    path: Path
+    label: int
+    box: tuple[int, ...]
+
+
+def _find(source: Path, name: str) -> Path | None:
+    places = (source, source / "devkit", source / "car_devkit" / "devkit")
+    return next((place / name for place in places if (place / name).is_file()), None)
+
+
+def _car(folder: Path, row: dict, origin: Path) -> _Car:
+    try:
+        name = Path(row.get("fname") or row["relative_im_path"]).name
+        x1, y1, x2, y2 = (int(row[f"bbox_{side}"]) for side in ("x1", "y1", "x2", "y2"))
+        return _Car(folder / name, int(row["class"]) - 1, (x1 - 1, y1 - 1, x2, y2))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise DataError(f"{origin} lacks a file name, a box or a class: {error}.") from error
+
+
+def _image_folder(source: Path, name: str) -> Path:
+    return source / name / name if (source / name / name).is_dir() else source / name
+
+
+def _annotations(source: Path) -> tuple[list[str], dict[str, list[_Car]]] | None:
+    """The class names and each split's cars, or None if there is no annotation file."""
+    splits: dict[str, list[_Car]] = {"train": [], "test": []}
+    if (train := _find(source, "cars_train_annos.mat")) and not (source / "car_ims").is_dir():
+        if not (test := _find(source, _LABELLED_TEST)):
+            raise DataError(f"{source} lacks {_LABELLED_TEST}. cars_test_annos.mat has no labels.")
+        for split, path in (("train", train), ("test", test)):
+            folder = _image_folder(source, f"cars_{split}")
+            splits[split] = [_car(folder, r, path) for r in as_list(*read_mat(path, "annotations"))]
+        return as_list(*read_mat(train.with_name("cars_meta.mat"), "class_names")), splits
+    if single := _find(source, "cars_annos.mat"):
+        names, rows = map(as_list, read_mat(single, "class_names", "annotations"))
+        for row in rows:
+            car = _car(_image_folder(source, "car_ims"), row, single)
+            splits["test" if row.get("test") else "train"].append(car)
+        return names, splits
+    return None
+
+
+def _read(cars: list[_Car], size: int, crop: bool) -> Iterator:
+    for path, label, (x1, y1, x2, y2) in cars:
+        image = open_image(path, upright=False)
+        if crop:
+            width, height = image.size
+            if not (0 <= x1 < x2 <= width * _OVERHANG and 0 <= y1 < y2 <= height * _OVERHANG):
+                raise DataError(
+                    f"The box ({x1}, {y1}, {x2}, {y2}) does not fit {path}, of {width} x {height} "
+                    "pixels. If the images are already cropped or resized, pass --nocrop."
+                )
+            image = image.crop((x1, y1, min(x2, width), min(y2, height)))
+        yield fit_square(image, size, stretch=True), label
+
+
+def load_cars(
+    source: str | Path,
+    image_size: int = 64,
+    *,
+    crop: bool = True,
+    data_dir: str | Path | None = None,
+) -> ImageData:
+    """Reads the devkit layout, the single cars_annos.mat layout, or class folders.
+
+    Args:
+      source: The top folder.
+      image_size: The side of the square to which each car is stretched.
+      crop: Cut each image to its annotated box first.
+      data_dir: The TFDS cache.
+    """
+    check_image_size(image_size)
+    source = Path(source).expanduser()
+    if not source.is_dir():
+        raise DataError(f"{source} is not a folder. Check --source.")
+    if not (found := _annotations(source)):
+        require(
+            not crop, f"{source} has no annotation file, so no boxes to crop to: pass --nocrop."
+        )
+        data = load_folders(source, image_size, data_dir=data_dir, stretch=True)
+        return data.regrouped(body_taxonomy(data.taxonomy.class_names))
+    names, splits = found
+    cars = splits["train"] + splits["test"]
+    if missing := [car.path for car in cars if not car.path.is_file()]:
+        raise DataError(f"{len(missing):,} annotated images are missing, such as {missing[0]}.")
+
+    def open_source() -> Source:
+        return Source(
+            body_taxonomy(names), {k: _read(v, image_size, crop) for k, v in splits.items()}
+        )
+
+    state = (names, splits, crop, [file_state(car.path) for car in cars])
+    data = load_through_cache(_NAME, state, image_size, open_source, data_dir)
+    return dataclasses.replace(data, stretched=True)

@@ -1,0 +1,16 @@
+"""The 1,797 handwritten digits that scikit-learn ships (Alpaydin and Kaynak, 1998)."""
+
+import numpy as np
+import sklearn.datasets
+
+from fbjax.classification.image_data import ImageData
+from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.image_set import ImageSet, hold_out
+
+
+def load_digits() -> ImageData:
+    """8x8 images, with a fifth of each class held out for the test."""
+    digits = sklearn.datasets.load_digits()
+    images = (digits.images * (255 / 16)).round().astype(np.uint8)[..., None].repeat(3, -1)
+    train, test = hold_out(ImageSet.from_arrays(images, digits.target), 0.2)
+    return ImageData("digits", train, test, Taxonomy(class_names=tuple("0123456789")))

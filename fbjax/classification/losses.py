@@ -1,0 +1,75 @@
+"""Eq. 4 and 6: the loss at every iteration, and the episodic curriculum."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from fbjax.classification.taxonomy import Taxonomy, coarse_log_probabilities
+from fbjax.errors import require
+from fbjax.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Objective(Settings):
+    """What training minimises. The defaults give Eq. 4 as the paper uses it."""
+
+    discount: float = setting(1.0, "Eq. 4's gamma: iteration t weighs gamma ** t.", at_least=1e-3)
+    last_only: bool = setting(False, "Connect the loss to the last iteration alone (Table 4).")
+    curriculum: int = setting(
+        0, "The iteration k by which the loss has gone from coarse to fine; 0 for none.", at_least=0
+    )
+    first_fine_weight: float = setting(
+        0.0, "The fine loss's weight at the curriculum's first iteration.", at_least=0, at_most=1
+    )
+    label_smoothing: float = setting(
+        0.0, "Share of the fine target spread over all classes.", at_least=0, at_most=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.curriculum != 1, "A curriculum needs at least 2 iterations; 0 turns it off.")
+
+
+def iteration_weights(iterations: int, objective: Objective) -> np.ndarray:
+    """Eq. 4's gamma ** t for t = 1 to T, with all but the last zeroed if so asked."""
+    t = np.arange(1, iterations + 1)
+    return objective.discount**t * (t == iterations if objective.last_only else 1)
+
+
+def fine_weights(iterations: int, objective: Objective) -> np.ndarray:
+    """Eq. 6's 1 - zeta for t = 1 to T. It rises evenly to 1 at t = k, and stays there."""
+    if not objective.curriculum:
+        return np.ones(iterations)
+    ends = [objective.first_fine_weight, 1]
+    return np.interp(np.arange(1, iterations + 1), [1, objective.curriculum], ends)
+
+
+def feedback_loss(
+    logits: jax.Array, labels: jax.Array, taxonomy: Taxonomy, objective: Objective
+) -> jax.Array:
+    """Eq. 4 and 6: the sum over t of gamma ** t (zeta L_coarse + (1 - zeta) L_fine).
+
+    Args:
+      logits: [T, N, classes].
+      labels: Fine labels [N], or their probabilities [N, classes].
+      taxonomy: Gives the coarse labels.
+      objective: The weights.
+
+    Returns:
+      The mean over the N images.
+    """
+    chex.assert_shape(logits, (None, len(labels), len(taxonomy.class_names)))
+    iterations, _, classes = logits.shape
+    targets = jax.nn.one_hot(labels, classes) if labels.ndim == 1 else labels
+    smoothed = optax.smooth_labels(targets, objective.label_smoothing)
+    losses = optax.softmax_cross_entropy(logits, smoothed).mean(-1)
+    if objective.curriculum:
+        in_group = targets @ jnp.asarray(taxonomy.membership, float)
+        coarse = -(coarse_log_probabilities(logits, taxonomy) * in_group).sum(-1).mean(-1)
+        fine_weight = fine_weights(iterations, objective)
+        losses = fine_weight * losses + (1 - fine_weight) * coarse
+    return (losses * iteration_weights(iterations, objective)).sum()

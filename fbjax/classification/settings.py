@@ -1,0 +1,48 @@
+"""The settings of a classifier's training."""
+
+import dataclasses
+
+from fbjax.classification.losses import Objective
+from fbjax.data.augment import Augmentation
+from fbjax.errors import require
+from fbjax.networks.architecture import Architecture
+from fbjax.networks.building import build_network
+from fbjax.networks.protocol import StepNetwork
+from fbjax.settings import setting
+from fbjax.training.supervised import SupervisedSettings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierSettings(SupervisedSettings):
+    """How to train a classifier. The defaults are the Feedback Networks authors' recipe."""
+
+    objective: Objective = Objective()
+    augmentation: Augmentation = Augmentation()
+    calibration_share: float = setting(
+        0.05, "Share held out for calibration alone.", at_least=0, at_most=0.45
+    )
+    init_from: str = setting("", "A shipped model's name or a run's folder, to fine-tune.")
+    aux_only: bool = setting(False, "Freeze the `init_from` model, and train only auxiliary heads.")
+    order_by: str = setting("", "A model whose confidence orders the images from easy to hard.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.architecture != Architecture():  # Otherwise a user's network may yet replace it.
+            self.check_network(build_network(self.architecture, outputs=2))
+
+    def check_network(self, network: StepNetwork) -> None:
+        """Refuses settings that this network cannot follow."""
+        curriculum, last_only = self.objective.curriculum, self.objective.last_only
+        require(
+            curriculum <= network.iterations,
+            f"curriculum={curriculum} ends after the network's {network.iterations} iterations.",
+        )
+        starts_with_one_iteration = self.one_iteration_share and network.starting_points
+        require(
+            not (starts_with_one_iteration and (curriculum or last_only)),
+            "last_only and the curriculum need every iteration. Set one_iteration_share to 0.",
+        )
+        require(
+            not self.aux_only or (self.init_from and network.auxiliary_heads),
+            "aux_only needs init_from and aux_heads.",
+        )

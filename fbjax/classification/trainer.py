@@ -1,0 +1,184 @@
+"""Training an image classifier."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import scipy.special
+
+from fbjax import storage
+from fbjax.classification import probes, report
+from fbjax.classification.calibration import Outcomes
+from fbjax.classification.classifier import Classifier, SavedClassifier
+from fbjax.classification.image_data import ImageData, sampled_fingerprint
+from fbjax.classification.losses import feedback_loss, iteration_weights
+from fbjax.classification.metrics import classification_metrics
+from fbjax.classification.settings import ClassifierSettings
+from fbjax.data.augment import augment, cutmix
+from fbjax.data.batches import easy_first_positions
+from fbjax.data.image_set import hold_out
+from fbjax.data.padding import in_batches
+from fbjax.data.pixels import PixelFormat
+from fbjax.errors import DataError, require
+from fbjax.networks import cost, custom, fine_tuning
+from fbjax.networks.architecture import Architecture
+from fbjax.networks.building import build_network, to_spec
+from fbjax.networks.protocol import Variables
+from fbjax.saved_models import load_as, read_model
+from fbjax.training import loop
+from fbjax.training.checkpoints import Progress
+from fbjax.training.supervised import Metrics, Supervised, TrainState
+
+
+class Classification(Supervised):
+    """The task. `module` is a user's own network, if they gave one."""
+
+    name = "classification"
+    report = report
+    headline = ("loss", "val_top1")
+    settings: ClassifierSettings
+
+    def __init__(
+        self, settings: ClassifierSettings, data: ImageData, module: nn.Module | None = None
+    ):
+        classes = len(data.taxonomy.class_names)
+        self.spec = settings.architecture if module is None else to_spec(module, classes)
+        if isinstance(self.spec, Architecture):
+            settings, module = dataclasses.replace(settings, architecture=self.spec), None
+        self.settings, self.data, self.module = settings, data, module
+        network = build_network(self.spec, classes)
+        settings.check_network(network)
+        settings.warn_if_ignored(custom.KIND if module else settings.architecture.network)
+        require(
+            data.taxonomy.group_names or not settings.objective.curriculum,
+            "The curriculum needs groups of classes, and this data has none. Set curriculum to 0.",
+        )
+
+        self.fingerprint = data.fingerprint or sampled_fingerprint(data)
+        shares = (settings.validation_share, settings.calibration_share)
+        train, self.validation, self.calibration = hold_out(data.train, *shares)
+        if not len(self.validation):
+            raise DataError(f"{data.name} has too few images to hold any out for validation.")
+        pixels = PixelFormat.measure(train)
+        self.parent = self._read_parent() if settings.init_from else None
+        if self.parent:
+            pixels = dataclasses.replace(self.parent.pixels, size=pixels.size)
+        pixels = dataclasses.replace(pixels, stretch=data.stretched)
+        super().__init__(network, classes, train, pixels)
+
+        if module:
+            self.settings_overrides = {
+                "architecture": custom.describe(module, classes, pixels.size)
+            }
+        if settings.aux_only:
+            self.trained_layers = network.auxiliary_heads
+        self._by_ease = self._order_by_ease() if settings.order_by else None
+
+    def _read_parent(self) -> SavedClassifier:
+        parent = SavedClassifier.read(*read_model(self.settings.init_from, Classifier))
+        fine_tuning.require_same_network(self.spec, parent.network, self.settings.init_from)
+        same_classes = parent.taxonomy.class_names == self.data.taxonomy.class_names
+        require(same_classes or not self.settings.aux_only, "aux_only needs the model's classes.")
+        self.fingerprint += "+" + storage.checksum(parent.network.arrays)
+        return parent
+
+    def _order_by_ease(self) -> np.ndarray:
+        saved = SavedClassifier.read(*read_model(self.settings.order_by, Classifier))
+        same_classes = saved.taxonomy.class_names == self.data.taxonomy.class_names
+        require(same_classes, f"{self.settings.order_by} was trained on other classes.")
+        teacher = saved.restore(None if saved.network.architecture else self.module)
+        self.fingerprint += "+" + teacher.weights_checksum
+        train, every = self.train, np.arange(len(self.train))
+        images = (image for part in in_batches(every, 256) for image in train.read(part))
+        return np.argsort(-teacher.probabilities(images)[-1, every, train.labels], kind="stable")
+
+    def positions(self, step: int) -> np.ndarray:
+        if self._by_ease is None:
+            return super().positions(step)
+        size, seed = self.settings.batch_size, self.settings.seed
+        return easy_first_positions(step, self.steps, self._by_ease, size, seed)
+
+    def initial_variables(self, key: jax.Array) -> Variables:
+        fresh = super().initial_variables(key)
+        if not self.parent:
+            return fresh
+        old, new = self.parent.taxonomy.class_names, self.data.taxonomy.class_names
+        changed = None if old == new else (len(old), len(new))
+        return fine_tuning.inherit_variables(self.network, fresh, self.parent.network, changed)
+
+    def loss_weight(self, stage: range) -> float:
+        return float(iteration_weights(len(stage), self.settings.objective).sum())
+
+    def train_step(
+        self, stage: range, state: TrainState, batch: Any, key: jax.Array
+    ) -> tuple[TrainState, Metrics]:
+        (images, labels), settings, taxonomy = batch, self.settings, self.data.taxonomy
+        # `augment` uses the keys that the batch's positions fold in.
+        cutmix_key, network_key = (jax.random.fold_in(key, len(images) + i) for i in range(2))
+        images = augment(key, self.pixels.normalize(images), settings.augmentation)
+        targets = jax.nn.one_hot(labels, len(taxonomy.class_names))
+        if largest := settings.augmentation.cutmix:
+            images, targets = cutmix(cutmix_key, images, targets, largest)
+
+        def loss_fn(logits: jax.Array) -> tuple[jax.Array, Metrics]:
+            loss = feedback_loss(logits, targets, taxonomy, settings.objective)
+            return loss, {"train_top1": (logits[-1].argmax(-1) == labels).mean()}
+
+        return self.gradient_step(stage, state, images, loss_fn, network_key)
+
+    def evaluate(self, state: TrainState, progress: Progress) -> dict[str, Any]:
+        logits = self.predict(state, self.validation).logits
+        scores = classification_metrics(logits, self.validation.labels, self.data.taxonomy)
+        return {f"val_{name}": score for name, score in scores.items()}
+
+    def finish(self, state: TrainState, progress: Progress) -> tuple[Classifier, dict, dict]:
+        taxonomy, test, outcomes = self.data.taxonomy, self.data.test, None
+        if len(self.calibration):
+            probabilities = scipy.special.softmax(self.predict(state, self.calibration).logits, -1)
+            outcomes = Outcomes.of(probabilities, self.calibration.labels, taxonomy)
+        variables = jax.device_get(state.variables)
+        model = Classifier(self.spec, taxonomy, self.pixels, variables, outcomes)
+        splits = {"train": self.train, "validation": self.validation}
+        splits |= {"calibration": self.calibration, "test": test}
+        logits, features = self.predict(state, test)
+        results = {
+            **classification_metrics(logits, test.labels, taxonomy),
+            **self.evaluate(state, progress),
+            "macs": model.macs,
+            "parameters": cost.count_parameters(variables),
+            **self.network.depths,
+            "data": self.data.name,
+            "groups": len(taxonomy.group_names),
+            "class_names": taxonomy.class_names,
+            "images": {name: len(images) for name, images in splits.items()},
+            "skipped": self.data.skipped,
+        }
+        neighbours = probes.neighbours(features, test, taxonomy)
+        return model, results, neighbours | probes.timed_tsne(features, test.labels)
+
+    def load_model(self, folder: Path) -> Classifier:
+        return load_as(Classifier, folder, self.module)
+
+
+def train_classifier(
+    settings: ClassifierSettings,
+    data: ImageData,
+    workdir: str | Path,
+    *,
+    network: nn.Module | None = None,
+) -> dict[str, Any]:
+    """Trains or resumes, scores the test split once, fills `workdir` and returns the results.
+
+    `network` takes the place of `settings.architecture`. It is a Flax module with an attribute
+    `iterations`, whose call takes one step:
+
+        carry, logits = network(carry, images, iteration, train)
+
+    `carry` is None at first, and then what the last step returned: any pytree, batch axis first.
+    `images` is float32 [N, H, W, 3], centred and scaled. `iteration` is a Python int from 0, and
+    `logits` is [N, classes].
+    """
+    return loop.train(Classification(settings, data, network), workdir)

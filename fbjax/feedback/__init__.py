@@ -1,1 +1,0 @@
-"""Feedback Networks (Zamir et al., CVPR 2017)."""

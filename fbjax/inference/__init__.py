@@ -1,1 +1,0 @@
-"""Using trained models: loading, streaming, stopping early, calibrating and exporting."""

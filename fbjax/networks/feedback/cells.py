@@ -1,0 +1,67 @@
+"""Section 3.1 and its footnote: how a module's gates update its memory.
+
+A cell has no weights. It takes what the gates computed and its memory, and returns its next
+memory: a tuple of [N, H, W, channels] arrays, of which the first is the hidden state H.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.nn import relu, sigmoid
+
+Memory = tuple[jax.Array, ...]
+
+
+class GateValues(NamedTuple):
+    """The gates before their nonlinearities.
+
+    Attributes:
+      sigmoid_gates: W_x(X) + W_h(H) for each sigmoid gate.
+      from_input, from_hidden: The candidate's two terms, apart because a GRU gates the second.
+    """
+
+    sigmoid_gates: tuple[jax.Array, ...]
+    from_input: jax.Array
+    from_hidden: jax.Array
+
+
+def lstm(gates: GateValues, memory: Memory) -> Memory:
+    """Eq. 1 to 3: C = f C + i tanh(W_xc(X) + W_hc(H)), and H = o tanh(C)."""
+    i, f, o = map(sigmoid, gates.sigmoid_gates)
+    c = f * memory[1] + i * jnp.tanh(gates.from_input + gates.from_hidden)
+    return o * jnp.tanh(c), c
+
+
+def gru(gates: GateValues, memory: Memory) -> Memory:
+    """H = z H + (1 - z) tanh(W_x(X) + r W_h(H))."""
+    r, z = map(sigmoid, gates.sigmoid_gates)
+    return (z * memory[0] + (1 - z) * jnp.tanh(gates.from_input + r * gates.from_hidden),)
+
+
+def light_gru(gates: GateValues, memory: Memory) -> Memory:
+    """H = z H + (1 - z) relu(W_x(X) + W_h(H)), after Ravanelli et al., 2018."""
+    z = sigmoid(gates.sigmoid_gates[0])
+    return (z * memory[0] + (1 - z) * relu(gates.from_input + gates.from_hidden),)
+
+
+def vanilla(gates: GateValues, memory: Memory) -> Memory:
+    """H = tanh(W_x(X) + W_h(H))."""
+    return (jnp.tanh(gates.from_input + gates.from_hidden),)
+
+
+class Cell(NamedTuple):
+    """An update rule, with the number of sigmoid gates and of memory arrays that it uses."""
+
+    update: Callable[[GateValues, Memory], Memory]
+    sigmoid_gates: int
+    memories: int
+
+
+CELLS = {
+    "lstm": Cell(lstm, sigmoid_gates=3, memories=2),
+    "gru": Cell(gru, sigmoid_gates=2, memories=1),
+    "ligru": Cell(light_gru, sigmoid_gates=1, memories=1),
+    "rnn": Cell(vanilla, sigmoid_gates=0, memories=1),
+}

@@ -1,0 +1,115 @@
+"""The feedback network: a stack of recurrent modules that predicts at every iteration."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from fbjax.layers.batch_norm import Iteration
+from fbjax.layers.resize import resize
+from fbjax.networks.config import ConfiguredNetwork
+from fbjax.networks.feedback.config import FeedbackConfig, RecurrentConfig
+from fbjax.networks.feedback.gates import Terms
+from fbjax.networks.feedback.module import FeedbackModule, ModuleState
+from fbjax.networks.protocol import Prediction
+from fbjax.networks.stem_and_head import Head, Stem
+
+
+class FeedbackCarry(NamedTuple):
+    """What one iteration hands to the next.
+
+    Attributes:
+      modules: Each module's state.
+      image_terms: The first module's input terms, if they are the same at every iteration.
+    """
+
+    modules: tuple[ModuleState, ...]
+    image_terms: Terms | None
+
+
+def view(images: jax.Array, iteration: Iteration) -> jax.Array:
+    """Mirrors the images at odd iterations, and moves them one pixel at every second pair."""
+    shifted = jnp.concatenate([images[:, :1], images[:, :-1]], axis=1)
+    shifted = jnp.concatenate([shifted[:, :, :1], shifted[:, :, :-1]], axis=2)
+    images = jnp.where(iteration // 2 % 2 == 1, shifted, images)
+    return jnp.where(iteration % 2 == 1, images[:, :, ::-1], images)
+
+
+class RecurrentNetwork(ConfiguredNetwork):
+    """A network of `FeedbackModule`s. Only its first iteration differs: it has no hidden paths."""
+
+    config: RecurrentConfig
+
+    @property
+    def iterations(self) -> int:
+        return self.config.iterations
+
+    @property
+    def repeats_from(self) -> int:
+        return 1
+
+    @property
+    def starting_points(self) -> int:
+        return self.repeats_from if self.iterations > 1 else 0
+
+    @property
+    def remat(self) -> bool:
+        return self.config.remat
+
+
+class FeedbackClassifier(RecurrentNetwork):
+    """Figure 2 of the paper."""
+
+    config: FeedbackConfig
+
+    def setup(self) -> None:
+        config = self.config
+        image_runs = 1 if config.same_input else config.iterations
+        self.stem = Stem(config, image_runs)
+        self.stack = [
+            FeedbackModule(config, layers, config.iterations if depth else image_runs)
+            for depth, layers in enumerate(config.modules)
+        ]
+        self.head = Head(config, self.outputs, config.iterations)
+
+    @property
+    def repeats_from(self) -> int:
+        return len(self.config.zooms)  # Each new zoom resizes the state.
+
+    @property
+    def depths(self) -> dict[str, list[int]]:
+        """Section 3.6: iteration t = 1, 2, ... is ready after n + i (t - 1) layers' time.
+
+        Here n is the physical depth, and i the layers in a module. Modules at different depths
+        can run at once, each an iteration behind the one below.
+        """
+        n, i, every = len(self.config.layers), self.config.stack, range(1, self.iterations + 1)
+        return {
+            "virtual_depth": [n * t for t in every],
+            "graph_depth": [n + i * (t - 1) for t in every],
+        }
+
+    def _image_terms(self, images: jax.Array, iteration: Iteration, train: bool) -> Terms:
+        zooms = self.config.zooms
+        scanned = isinstance(iteration, jax.Array)  # Then it is past the last new zoom.
+        zoom = zooms[-1] if scanned or iteration >= len(zooms) else zooms[iteration]
+        x = view(images, iteration) if self.config.views else images
+        x = resize(x, *(max(round(side * zoom), 1) for side in x.shape[1:3]))
+        return self.stack[0].input_terms(self.stem(x, iteration, train), iteration, train)
+
+    def step(
+        self, carry: FeedbackCarry | None, images: jax.Array, iteration: Iteration, train: bool
+    ) -> tuple[FeedbackCarry, Prediction]:
+        before, image_terms = carry or (None, None)
+        image_terms = image_terms or self._image_terms(images, iteration, train)
+        if self.config.views:
+            before = jax.tree.map(lambda kept: kept[:, :, ::-1], before)  # Follow the mirror.
+
+        after, x = [], images
+        for depth, module in enumerate(self.stack):
+            terms = module.input_terms(x, iteration, train) if depth else image_terms
+            state, x = module(before[depth] if before else None, terms, iteration, train)
+            after.append(state)
+
+        carry = FeedbackCarry(tuple(after), image_terms if self.config.same_input else None)
+        return carry, self.head(x, iteration, train)

@@ -1,0 +1,64 @@
+"""Starting a network from the variables of a saved one."""
+
+import numpy as np
+
+from fbjax import storage
+from fbjax.errors import require
+from fbjax.networks.architecture import Architecture, family_config
+from fbjax.networks.building import NetworkSpec
+from fbjax.networks.protocol import StepNetwork, Variables
+from fbjax.networks.saving import SavedNetwork
+
+# The settings that may differ from those of the saved network.
+_FREE_TO_CHANGE = (
+    *("iterations", "views", "zooms", "exits", "aux_heads"),
+    *("precision", "convolution", "remat"),
+)
+
+
+def require_same_network(spec: NetworkSpec, parent: SavedNetwork, name: str) -> None:
+    """Refuses settings under which the parent's variables would mean something else."""
+    if parent.architecture is None or not isinstance(spec, Architecture):
+        remedy = "leave out `network`" if parent.architecture else "pass its `network` in Python"
+        require(
+            not (parent.architecture or isinstance(spec, Architecture)),
+            f"To fine-tune {name}, {remedy}.",
+        )
+        return
+    mine, theirs = vars(spec), vars(parent.architecture)
+    names = ("network", *vars(family_config(parent.architecture)))
+    differing = [k for k in names if mine[k] != theirs[k] and k not in _FREE_TO_CHANGE]
+    require(
+        not differing,
+        f"To fine-tune {name}, keep its architecture: "
+        + " ".join(f"--{k}={','.join(map(str, np.ravel(theirs[k])))}" for k in differing),
+    )
+
+
+def inherit_variables(
+    network: StepNetwork, fresh: Variables, parent: SavedNetwork, classes: tuple[int, int] | None
+) -> Variables:
+    """`fresh`, with the parent's value for each variable that it has.
+
+    Args:
+      classes: If the classes have changed, how many there were and are. The variables that
+        depend on them then start afresh.
+    """
+    arrays = storage.name_leaves(fresh)
+    for name, old in parent.arrays.items():
+        if name not in arrays:
+            # A built-in network may drop an auxiliary head. In a user's, this is other code.
+            require(parent.architecture, f"The network lacks {name}, which {parent.folder} has.")
+            continue
+        shape = arrays[name].shape
+        resized = {pair for pair in zip(old.shape, shape, strict=False) if pair[0] != pair[1]}
+        if classes and (network.is_output_layer(name) or resized == {classes}):
+            continue
+        if parent.architecture and name.startswith("batch_stats."):
+            old = np.take(old, range(shape[0]), 0, mode="clip")  # A row for each iteration.
+        require(
+            old.shape == shape,
+            f"{name} is {list(old.shape)} in {parent.folder}, and {list(shape)} in the network.",
+        )
+        arrays[name] = old
+    return storage.fill_tree(fresh, arrays, parent.folder)

@@ -1,0 +1,48 @@
+"""Section 4.2.5: the layers before and after a network's body."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from fbjax.layers.batch_norm import Iteration
+from fbjax.layers.conv_norm import ConvNorm
+from fbjax.networks.config import ClassifierConfig, NetworkConfig
+from fbjax.networks.protocol import Prediction
+
+
+class Stem(nn.Module):
+    """The paper's pre-process, C -> BN -> ReLU, once for each of `stem_widths`.
+
+    Attributes:
+      runs: At how many iterations it runs. Batch norm keeps statistics for each.
+    """
+
+    config: NetworkConfig
+    runs: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> jax.Array:
+        config, options = self.config, self.config.conv_options(self.runs)
+        for depth, stride in enumerate(config.stem_strides):
+            size = 3 if depth else config.first_kernel
+            layer = ConvNorm(
+                config.stem_widths[depth], size, stride, name=f"layer{depth}", **options
+            )
+            x = nn.relu(layer(x, iteration, train))
+        return x
+
+
+class Head(nn.Module):
+    """The paper's post-process: ReLU, a global average and a dense layer. `runs` is as above."""
+
+    config: ClassifierConfig
+    classes: int
+    runs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> Prediction:
+        if width := self.config.head_width:
+            options = self.config.conv_options(self.runs)
+            x = ConvNorm(width, size=1, name="widen", **options)(x, iteration, train)
+        features = nn.relu(x).astype(jnp.float32).mean((1, 2))
+        return Prediction(nn.Dense(self.classes, name="dense")(features), features)

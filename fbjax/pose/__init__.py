@@ -1,0 +1,1 @@
+"""Human pose: MPII, heat maps, training, prediction and reports."""

@@ -1,0 +1,119 @@
+"""A trained Hourglass that finds a person's joints."""
+
+import dataclasses
+import functools
+import itertools
+from pathlib import Path
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from fbjax import storage
+from fbjax.data.image_files import open_image
+from fbjax.data.inputs import Images, each_item
+from fbjax.data.padding import call_padded, in_batches
+from fbjax.data.pixels import PixelFormat
+from fbjax.errors import DataError, require
+from fbjax.networks import cost, protocol
+from fbjax.networks.architecture import Architecture
+from fbjax.networks.building import build_network
+from fbjax.networks.families import HOURGLASSES
+from fbjax.networks.protocol import Variables
+from fbjax.networks.saving import SavedNetwork, pack_network
+from fbjax.pose import heat_maps
+from fbjax.pose.joints import JOINTS
+from fbjax.pose.people import cut_window, to_image
+from fbjax.runtime import tuned_jit
+from fbjax.settings import from_dict
+
+_BATCH_SIZES = (1, 16)
+
+
+class PoseEstimator:
+    """Made by `fbjax.load`. It is told where a person is, and does not look for people.
+
+    Attributes:
+      architecture, pixels: The network's settings, and the form of its input.
+      joint_names: In the order of the positions.
+    """
+
+    KIND: ClassVar[str] = "pose estimator"
+    joint_names = JOINTS
+
+    def __init__(self, architecture: Architecture, pixels: PixelFormat, variables: Variables):
+        self.architecture, self.pixels = architecture, pixels
+        self._network = network = build_network(architecture, len(JOINTS), HOURGLASSES)
+        self._variables = jax.device_put(variables)
+
+        def positions(variables: Variables, crops: jax.Array) -> jax.Array:
+            logits = protocol.predict(network, variables, pixels.normalize(crops)).logits
+            return heat_maps.decode(logits).swapaxes(0, 1)
+
+        self._positions = functools.partial(tuned_jit(positions), self._variables)
+
+    @property
+    def variables(self) -> Variables:
+        """The Flax variables, to read."""
+        return self._variables
+
+    @property
+    def weights_checksum(self) -> str:
+        """Identifies the variables."""
+        return storage.checksum(self._variables)
+
+    @functools.cached_property
+    def macs(self) -> list[int]:
+        """Multiply-adds for one person up to the end of each iteration."""
+        return cost.count_macs(self._network, self.pixels.size)
+
+    def _cut(self, item: Path | np.ndarray, window: Any) -> tuple[np.ndarray, np.ndarray]:
+        image = open_image(item) if isinstance(item, Path) else Image.fromarray(item)
+        if window is None:
+            window = np.array([(image.width - 1) / 2, (image.height - 1) / 2, max(image.size)])
+        return cut_window(image, window, self.pixels.size), window
+
+    def joints(self, images: Images, windows: ArrayLike | None = None) -> np.ndarray:
+        """Returns [T, N, 16, 2]: each iteration's x and y, in the image's pixels counted from 0.
+
+        Args:
+          images: As for a `Classifier`.
+          windows: [N, 3]: the x, y and side of a square around each person, about 1.25 times
+            their height. By default, the whole image.
+        """
+        items: Any = each_item(images)
+        squares: Any = itertools.repeat(None)
+        if windows is not None:
+            items, squares = list(items), np.asarray(windows, float)
+            if squares.shape != (len(items), 3) or not (
+                np.isfinite(squares).all() and (squares[:, 2] > 0).all()
+            ):
+                raise DataError(f"windows must be [{len(items)}, 3]: x, y and a side above 0.")
+        found = [np.zeros((self._network.iterations, 0, len(JOINTS), 2))]
+        for crops, places in in_batches(map(self._cut, items, squares), _BATCH_SIZES[-1]):
+            positions = np.asarray(call_padded(self._positions, crops, _BATCH_SIZES))
+            found.append(to_image(positions.swapaxes(0, 1), places))
+        return np.concatenate(found, axis=1)
+
+    def save(self, folder: str | Path) -> None:
+        """Writes a folder for `fbjax.load`. It replaces a saved model there, and nothing else."""
+        network, arrays = pack_network(
+            self.architecture, self._network, self.variables, self.pixels.size, HOURGLASSES
+        )
+        pixels = dataclasses.asdict(self.pixels)
+        description = {"kind": self.KIND, "network": network, "pixels": pixels}
+        storage.write_model(Path(folder), storage.Bundle(description, arrays))
+
+    @classmethod
+    def _restore(
+        cls, bundle: storage.Bundle, folder: Path, network: nn.Module | None
+    ) -> "PoseEstimator":
+        require(network is None, f"{folder} holds a pose estimator, which takes no `network`.")
+        pixels = from_dict(PixelFormat, bundle.description["pixels"])
+        saved = SavedNetwork.read(bundle, folder, HOURGLASSES)
+        _, variables = saved.restore(None, len(JOINTS), pixels.size)
+        assert saved.architecture
+        return cls(saved.architecture, pixels, variables)

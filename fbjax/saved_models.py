@@ -1,0 +1,69 @@
+"""Finding and opening a shipped or a saved model, of whatever task."""
+
+from pathlib import Path
+from typing import ClassVar, Protocol, Self, TypeVar
+
+import flax.linen as nn
+
+from fbjax import storage
+from fbjax.errors import SettingsError, StorageError
+
+_SHIPPED = Path(__file__).parent / "shipped"
+
+
+class Model(Protocol):
+    """What a task trains.
+
+    Attributes:
+      KIND: Its name in a manifest and in messages.
+    """
+
+    KIND: ClassVar[str]
+
+    @property
+    def weights_checksum(self) -> str:
+        """Identifies what was trained, whatever its calibration."""
+
+    def save(self, folder: str | Path) -> None:
+        """Writes a folder for `fbjax.load`."""
+
+    @classmethod
+    def _restore(cls, bundle: storage.Bundle, folder: Path, network: nn.Module | None) -> Self:
+        """Undoes `save`. `network` is a user's own, if they passed one."""
+
+
+M = TypeVar("M", bound=Model)
+
+
+def _locate(model: str | Path) -> Path:
+    shipped = sorted(path.name for path in _SHIPPED.glob("*") if storage.is_bundle(path))
+    if isinstance(model, str) and model in shipped:
+        return _SHIPPED / model
+    folder = Path(model).expanduser()
+    for candidate in (folder / "model", folder):
+        if storage.is_bundle(candidate):
+            return candidate
+    if (folder / "settings.json").exists():
+        raise StorageError(
+            f"The run in {folder} has no model yet. Repeat its command to finish it."
+        )
+    raise StorageError(
+        f"{model} is not a run's folder, a saved model or a shipped one ({', '.join(shipped)})."
+    )
+
+
+def read_model(model: str | Path, kind: type[Model] | None = None) -> tuple[storage.Bundle, Path]:
+    """A model's contents and its folder. If `kind` is given, no other will do."""
+    folder = _locate(model)
+    bundle = storage.read_bundle(folder)
+    found = bundle.description.get("kind")
+    if not found:
+        raise StorageError(f"{folder} is not a model that this fbjax knows.")
+    if kind and found != kind.KIND:
+        raise SettingsError(f"{model} is a {found}, and a {kind.KIND} is needed here.")
+    return bundle, folder
+
+
+def load_as(kind: type[M], model: str | Path, network: nn.Module | None = None) -> M:
+    """`fbjax.load`, where only one kind of model will do."""
+    return kind._restore(*read_model(model, kind), network)

@@ -1,0 +1,64 @@
+"""What the training loop asks of a task."""
+
+import abc
+import types
+from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import jax
+
+from fbjax.report.page import Section
+from fbjax.saved_models import Model
+from fbjax.training.checkpoints import Progress
+from fbjax.training.run_settings import RunSettings
+
+
+class Task(abc.ABC):
+    """Supplies the model, the batches, the loss and the metrics.
+
+    Attributes:
+      name: The task's name in `fbjax/tasks.py`.
+      report: Draws its runs.
+      headline: The keys of the history to show as training goes.
+      settings: All that decides the result, given the data.
+      settings_overrides: Recorded in place of these groups of `settings`, which go unused.
+      fingerprint: Identifies the data.
+      steps: The run's length, or None if the task stops when it has converged.
+    """
+
+    name: ClassVar[str]
+    report: Section
+    headline: ClassVar[tuple[str, ...]]
+    settings: RunSettings
+    settings_overrides: Mapping[str, Any] = types.MappingProxyType({})
+    fingerprint: str = ""
+    steps: int | None
+
+    @abc.abstractmethod
+    def initial_state(self, key: jax.Array) -> Any:
+        """Every array that training changes."""
+
+    @abc.abstractmethod
+    def batches(self, start: int) -> Iterator[Any]:
+        """This host's shard of the batch of each step from `start` on."""
+
+    @abc.abstractmethod
+    def stage(self, progress: Progress) -> Hashable | None:
+        """What the next step trains, or None to stop. Each stage is compiled once."""
+
+    @abc.abstractmethod
+    def train_step(self, stage: Any, state: Any, batch: Any, key: jax.Array) -> tuple[Any, dict]:
+        """One pure step. It returns the next state and scalar metrics, with a 'loss'."""
+
+    @abc.abstractmethod
+    def evaluate(self, state: Any, progress: Progress) -> dict[str, Any]:
+        """Returns validation figures for the history, and may change `progress.notes`."""
+
+    @abc.abstractmethod
+    def finish(self, state: Any, progress: Progress) -> tuple[Model, dict, dict]:
+        """Returns the model, the results, and arrays for the report."""
+
+    @abc.abstractmethod
+    def load_model(self, folder: Path) -> Model:
+        """Opens a model that this task saved."""

@@ -1,0 +1,154 @@
+import types
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import fbjax
+from fbjax.classification.stepper import BATCH_SIZES
+from tests import tiny
+
+IMAGES, LABELS = tiny.images(300, 1)
+
+
+@pytest.fixture(scope="module")
+def model(tiny_run):
+    return fbjax.load(tiny_run)
+
+
+@pytest.fixture(scope="module")
+def probabilities(model):
+    return model.probabilities(IMAGES)
+
+
+def names(model, probabilities):
+    return [model.class_names[label] for label in probabilities.argmax(-1)]
+
+
+def test_probabilities_equal_the_scanned_network(model, probabilities):
+    network = fbjax.FeedbackNetwork(model.architecture, 4)
+    logits, _ = network.apply(
+        model.variables, (IMAGES - model.pixels.mean) / model.pixels.deviation
+    )
+    np.testing.assert_allclose(probabilities, jax.nn.softmax(logits), atol=1e-5)
+
+
+def test_an_answer_does_not_depend_on_its_batch(model, probabilities):
+    for rows in ([7], [299, 0, 7], []):
+        np.testing.assert_allclose(
+            model.probabilities(IMAGES[rows]), probabilities[:, rows], atol=1e-5
+        )
+
+
+def test_a_stream_computes_each_iteration_when_asked(model, probabilities, monkeypatch):
+    calls, step = [], model._stepper.step
+    monkeypatch.setattr(model._stepper, "step", lambda s, t: calls.append(t) or step(s, t))
+    for t, answers in enumerate(model.stream(IMAGES[:4])):
+        assert calls == list(range(t + 1))
+        assert (answers.iteration, answers.macs) == (t + 1, model.macs[t])
+        assert answers.names == names(model, probabilities[t, :4])
+        bright = probabilities[t, :4, :2].sum(-1)
+        assert answers.coarse_names == ["bright" if p > 0.5 else "dim" for p in bright]
+    assert calls == [0, 1, 2]
+
+
+def test_images_that_stop_early_leave_the_batch(model, probabilities, monkeypatch):
+    threshold = float(np.quantile(probabilities[1].max(-1), 0.4)) + 1e-4
+    monkeypatch.setattr(model, "_thresholds", lambda *_: (threshold, 0))
+    sizes = []
+    for name in ("_own_step", "_shared_step"):
+        step = getattr(model._stepper, name)
+
+        def counted(large, batch, iteration, step=step):
+            sizes.append(len(batch.images))
+            return step(large, batch, iteration)
+
+        monkeypatch.setattr(model._stepper, name, counted)
+    answers = model.classify(IMAGES, max_drop=0.1)
+    confident = probabilities.max(-1) >= threshold
+    stops = np.where(confident.any(0), confident.argmax(0), 2)
+    assert answers.iterations.tolist() == (stops + 1).tolist() and len(set(stops)) > 1
+    assert answers.names == names(model, probabilities[stops, np.arange(300)])
+    assert set(sizes) <= set(BATCH_SIZES) and sum(sizes) < 3 * 300
+
+
+def test_min_accuracy_backs_off_to_the_group(model):
+    answers = model.classify(IMAGES, min_accuracy=0.96)
+    groups = np.array(["bright", "dim"])[LABELS // 2]
+    truths = zip(np.array(model.class_names)[LABELS], groups, strict=True)
+    right = [name in truth for name, truth in zip(answers.names, truths, strict=True) if name]
+    assert {"fine", "coarse"} <= set(answers.levels)
+    assert np.mean(right) >= 0.95
+
+
+def test_budgets_limit_the_iterations(model, probabilities):
+    for limit, count in [
+        ({"max_macs": model.macs[2] - 1}, 2),
+        ({"deadline": 0}, 1),
+        ({"deadline": 999}, 3),
+        ({}, 3),
+    ]:
+        answers = model.classify(IMAGES, **limit)
+        assert set(answers.iterations) == {count}
+        assert answers.names == names(model, probabilities[count - 1])
+    with pytest.raises(fbjax.SettingsError, match="below one iteration"):
+        model.classify(IMAGES, max_macs=1)
+
+
+@pytest.mark.parametrize(("share", "count"), [(0.95, 2), (1.05, 3)])
+def test_a_deadline_allows_for_later_iterations_that_cost_more(monkeypatch, share, count):
+    model, clock = fbjax.load("cifar100"), types.SimpleNamespace(now=0)
+    clock.monotonic = lambda: clock.now
+
+    def step(state, iteration):
+        clock.now = model.macs[iteration]  # One multiply-add a second.
+        return state, np.full((1, 100), 0.01)
+
+    monkeypatch.setattr("fbjax.classification.classifier.time", clock)
+    monkeypatch.setattr(model._stepper, "step", step)
+    assert model.classify(IMAGES[:1], deadline=share * model.macs[-1]).iterations == [count]
+
+
+def test_a_new_calibration_is_used_and_saved(tiny_run, tmp_path):
+    model = fbjax.load(tiny_run)
+    model.classify(IMAGES, min_accuracy=0.9)
+    model.calibrate(IMAGES[:16], [model.class_names[label] for label in LABELS[:16]])
+    model.save(tmp_path / "saved")
+    for calibrated in (model, fbjax.load(tmp_path / "saved")):
+        with pytest.raises(fbjax.CalibrationError, match="and has 16"):
+            calibrated.classify(IMAGES, min_accuracy=0.9)
+    with pytest.raises(fbjax.DataError, match="'cat' is not one"):
+        model.calibrate(IMAGES[:1], ["cat"])
+
+
+def test_paths_and_other_sizes_give_the_same_answers(model, probabilities, tmp_path):
+    Image.fromarray(IMAGES[0]).save(tmp_path / "a.png")
+    wide = np.pad(IMAGES[0], [(0, 0), (4, 4), (0, 0)])
+    for images in (tmp_path, str(tmp_path / "a.png"), [tmp_path / "a.png"], [wide], wide[None]):
+        np.testing.assert_allclose(model.probabilities(images), probabilities[:, :1], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        IMAGES / 255,
+        IMAGES[0],
+        IMAGES.transpose(0, 3, 1, 2),
+        IMAGES[..., 0],
+        [IMAGES[0] / 255],
+        None,
+    ],
+)
+def test_arrays_of_another_form_are_refused(model, images):
+    with pytest.raises(fbjax.DataError, match="must be"):
+        model.probabilities(images)
+
+
+def test_a_reused_buffer_and_a_rotated_pillow_image_are_read_rightly(model, probabilities):
+    buffer = IMAGES[0].copy()
+    frames = (np.copyto(buffer, image) or buffer for image in IMAGES[:3])
+    np.testing.assert_allclose(model.probabilities(frames), probabilities[:, :3], atol=1e-5)
+    sideways = Image.fromarray(IMAGES[0]).rotate(90)
+    sideways.getexif()[0x0112] = 6
+    np.testing.assert_allclose(model.probabilities([sideways]), probabilities[:, :1], atol=1e-5)

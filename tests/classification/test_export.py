@@ -1,0 +1,99 @@
+import errno
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from unittest.mock import Mock
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+
+import fbjax
+from experiments import export
+from fbjax.classification import onnx_graph
+from fbjax.data.pixels import PixelFormat
+from tests import exported, tiny
+
+
+@pytest.mark.parametrize("shipped", [False, True])
+def test_onnx_runtime_reproduces_every_iteration(tiny_run, tmp_path, shipped):
+    source = "cifar100" if shipped else str(tiny_run)
+    export.main([f"--model={source}", f"--out={tmp_path}"])
+    facts = json.loads((tmp_path / "model.json").read_text())
+    scale = facts["image_size"] // 8
+    images = tiny.images(3, 0)[0].repeat(scale, 1).repeat(scale, 2)
+    found = exported.probabilities(tmp_path, images, 5)
+    np.testing.assert_allclose(found, fbjax.load(source).probabilities(images, 5), atol=1e-4)
+
+
+def test_a_resnet_exports_one_graph_for_each_exit(tmp_path):
+    model = fbjax.load(Path(__file__).parents[1] / "format_1/midway/aux_heads/finished")
+    fbjax.export_onnx(model, tmp_path)
+    images = tiny.images(3, 0)[0]
+    found = exported.probabilities(tmp_path, images, 2)
+    np.testing.assert_allclose(found, model.probabilities(images), atol=1e-4)
+
+
+@pytest.mark.parametrize("module", ["jax2onnx", "flax.nnx"])
+def test_a_missing_or_broken_dependency_is_named(tiny_run, tmp_path, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(fbjax.FbjaxError, match=f"onnx extra.*{module}"):
+        fbjax.export_onnx(fbjax.load(tiny_run), tmp_path)
+
+
+def test_a_failed_export_leaves_the_earlier_one(tiny_run, tmp_path, monkeypatch):
+    model = fbjax.load(tiny_run)
+    (tmp_path / "iteration9.onnx").write_text("Mine.")
+    fbjax.export_onnx(model, tmp_path)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    with pytest.raises(fbjax.StorageError, match="No space left"):
+        fbjax.export_onnx(model, tmp_path)
+    assert {name: (tmp_path / name).read_bytes() for name in before} == before
+    assert before["iteration9.onnx"] == b"Mine."
+
+
+class Wrapped(nn.Module):
+    body: Callable
+    iterations: int = 1
+
+    @nn.compact
+    def __call__(self, carry, images, iteration, train):
+        return None, nn.Dense(4)(self.body(images).reshape(len(images), -1))
+
+
+def untrained(body):
+    network, images = Wrapped(body), np.zeros((1, 8, 8, 3), np.float32)
+    variables = jax.jit(lambda key: network.init(key, None, images, 0, False))(jax.random.key(0))
+    pixels = PixelFormat(size=8, mean=(120,) * 3, deviation=(50,) * 3)
+    return fbjax.Classifier(network, tiny.TAXONOMY, pixels, variables)
+
+
+BODIES = {
+    "pooling": lambda x: nn.avg_pool(nn.max_pool(x - 3, (3, 2), (2, 2), "SAME"), (2, 2)),
+    "padding": lambda x: jax.numpy.pad(x, [(0, 0), (1, 2), (0, 1), (0, 0)], constant_values=2),
+    "resizing": lambda x: jax.image.resize(x, (len(x), 5, 11, 3), "bilinear"),
+    "a scan": lambda x: nn.RNN(nn.GRUCell(3))(x.mean(1)),
+}
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+def test_ordinary_flax_code_is_exported_for_any_batch(body, tmp_path):
+    model, images = untrained(body), tiny.images(3, 0)[0]
+    fbjax.export_onnx(model, tmp_path)
+    found = exported.probabilities(tmp_path, images, 1)
+    np.testing.assert_allclose(found, model.probabilities(images), atol=1e-4)
+
+
+def test_a_graph_that_cannot_be_made_or_is_wrong_is_never_written(tmp_path, monkeypatch):
+    model = untrained(lambda x: jax.pure_callback(np.sin, x, x, vmap_method="expand_dims"))
+    with pytest.raises(fbjax.FbjaxError, match="Cannot export this network"):
+        fbjax.export_onnx(model, tmp_path)
+    monkeypatch.setattr(onnx_graph, "_pad", lambda x, _, padding: jax.numpy.tile(x, (1, 2, 1, 1)))
+    model = untrained(lambda x: jax.numpy.pad(x, [(0, 0), (0, 8), (0, 0), (0, 0)]))
+    with pytest.raises(fbjax.FbjaxError, match="probabilities differs"):
+        fbjax.export_onnx(model, tmp_path)
+    assert not os.listdir(tmp_path)

@@ -1,0 +1,60 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import fbjax
+from fbjax.classification.losses import fine_weights
+from fbjax.classification.metrics import classification_metrics
+from fbjax.classification.taxonomy import coarse_log_probabilities
+
+TAXONOMY = fbjax.Taxonomy.from_groups("abcde", "xyxyy")
+LOGITS = np.random.default_rng(0).normal(size=(4, 3, 5)).astype(np.float32)
+LABELS = np.array([0, 3, 4])
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("options", "weights", "fine"),
+    [
+        ({}, [1, 1, 1, 1], [1, 1, 1, 1]),
+        ({"discount": 0.5}, [1 / 2, 1 / 4, 1 / 8, 1 / 16], [1, 1, 1, 1]),
+        ({"last_only": True}, [0, 0, 0, 1], [1, 1, 1, 1]),
+        ({"curriculum": 4}, [1, 1, 1, 1], [0, 1 / 3, 2 / 3, 1]),
+        ({"curriculum": 3}, [1, 1, 1, 1], [0, 1 / 2, 1, 1]),
+    ],
+)
+def test_loss_equals_equations_4_to_6(transform, options, weights, fine):
+    p, expected = softmax(LOGITS, -1), 0
+    for t in range(4):
+        for n, label in enumerate(LABELS):
+            group = [0, 2] if label in (0, 2) else [1, 3, 4]
+            mixed = fine[t] * np.log(p[t, n, label]) + (1 - fine[t]) * np.log(p[t, n, group].sum())
+            expected -= weights[t] * mixed / len(LABELS)
+    loss = transform(lambda x: fbjax.feedback_loss(x, LABELS, TAXONOMY, fbjax.Objective(**options)))
+    assert loss(LOGITS) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_curriculum_can_start_at_one_kth():
+    objective = fbjax.Objective(curriculum=4, first_fine_weight=0.25)
+    np.testing.assert_allclose(fine_weights(5, objective), [0.25, 0.5, 0.75, 1, 1])
+
+
+def test_coarse_probabilities_survive_extreme_logits():
+    logits = np.array([900.0, 0, 0, 0, 0], np.float32)
+    np.testing.assert_allclose(
+        coarse_log_probabilities(logits, TAXONOMY), [0, np.log(3) - 900], atol=1e-3
+    )
+    assert np.isfinite(jax.grad(lambda x: coarse_log_probabilities(x, TAXONOMY)[1])(logits)).all()
+
+
+def test_compliance_on_a_case_worked_by_hand():
+    probabilities = [
+        [0.6, 0.1, 0.1, 0.1, 0.1],  # Label a: the class and the group are right.
+        [0.1, 0.1, 0.6, 0.1, 0.1],  # Label a: says c, of the same group.
+        [0.3, 0.2, 0.1, 0.2, 0.2],  # Label b: says a, yet b's group has 0.6 in all.
+        [0.6, 0.1, 0.1, 0.1, 0.1],  # Label b: the class and the group are wrong.
+        [0.3, 0.2, 0.1, 0.2, 0.2],  # Label a: the class is right, and the group wrong.
+    ]
+    found = classification_metrics(np.log([probabilities]), np.array([0, 0, 1, 1, 0]), TAXONOMY)
+    assert (found["top1"], found["coarse_top1"], found["compliance"]) == ([2 / 5], [3 / 5], [2 / 3])
