@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from fbjax.allocator import keep_freed_memory
+import fbjax
+from fbjax.allocator import reuse_large_blocks
 from fbjax.errors import FbjaxError
 
 _ROUND_SECONDS = 1.0
@@ -64,8 +65,10 @@ def _peak_resident_bytes() -> int:
 
 
 def _serve(module_name: str, function: str, args: list, options: dict) -> None:
-    keep_freed_memory()  # As the commands do. PyTorch gains from it too.
+    reuse_large_blocks()  # PyTorch gains from it too.
     module = importlib.import_module(f"benchmarks.{module_name}")
+    if "jax" in sys.modules:
+        fbjax.keep_freed_memory()  # As the commands do.
     workload = getattr(module, function)(*args, **options)
 
     def measure(at_least: float) -> None:

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 from absl import flags
 
 from fbjax import runtime
-from fbjax.allocator import keep_freed_memory
 from fbjax.errors import FbjaxError, SettingsError, StoppedError
 from fbjax.settings import from_flat
 
@@ -186,7 +185,7 @@ def show_skipped(skipped: Sequence[str]) -> None:
 def run(main: Callable[[list[str]], int | None]) -> None:
     """Runs a command as the whole process. A user's mistake is printed without a traceback."""
     if not runtime.has_accelerator_plugin():  # There, many threads would queue for one heap.
-        keep_freed_memory()
+        runtime.keep_freed_memory()
     runtime.cache_compilations()
     log = logging.getLogger("fbjax")
     log.addHandler(logging.StreamHandler())

@@ -1,4 +1,3 @@
-from .allocator import keep_freed_memory as keep_freed_memory
 from .classification.answers import Answers as Answers
 from .classification.answers import Step as Step
 from .classification.classifier import Classifier as Classifier
@@ -40,6 +39,7 @@ from .pose.joints import pckh as pckh
 from .pose.mpii import load_mpii as load_mpii
 from .pose.trainer import PoseSettings as PoseSettings
 from .pose.trainer import train_pose as train_pose
+from .runtime import keep_freed_memory as keep_freed_memory
 from .tasks import load as load
 from .tasks import write_report as write_report
 from .training.optimizers import Optimization as Optimization

@@ -7,13 +7,8 @@ _GLIBC = platform.libc_ver()[0] == "glibc"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
-def keep_freed_memory() -> None:
-    """Tells glibc to reuse large blocks, for the rest of the process. Elsewhere it does nothing.
-
-    On a CPU, XLA allocates a step's working memory anew at each call. glibc maps such blocks
-    from the kernel and returns them when freed, so every step faults in every page again.
-    Threads keep the heap that they started with: call this before JAX runs anything.
-    """
+def reuse_large_blocks() -> None:
+    """Tells glibc to keep what is freed, in one heap. Elsewhere it does nothing."""
     if _GLIBC:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)
@@ -21,7 +16,7 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-def release_freed_memory() -> None:
-    """Returns glibc's free pages to the system, once."""
+def release_freed_memory(keep: int = 0) -> None:
+    """Returns glibc's free pages to the system, but for `keep` bytes at the top of the heap."""
     if _GLIBC:
-        ctypes.CDLL(None).malloc_trim(0)
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(keep))

@@ -10,6 +10,8 @@ from typing import Any
 
 import jax
 
+from fbjax.allocator import reuse_large_blocks
+
 VERSION = "0.1.0"
 
 _CPU_OPTIONS = {
@@ -37,6 +39,18 @@ def _compiler_options() -> dict[str, str] | None:
 def tuned_jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` with the back end's best compiler options. It cannot nest in another `jit`."""
     return jax.jit(function, compiler_options=_compiler_options(), **options)
+
+
+def keep_freed_memory() -> None:
+    """Lets each step on a CPU reuse the memory of the one before, for the rest of the process.
+
+    XLA allocates a step's working memory anew at each call, and glibc returns such blocks to the
+    kernel, so every step faults in every page again. This tells glibc to keep them. It also turns
+    off JAX's asynchronous dispatch on the CPU, or a step could start before the last had freed its
+    block, and two would be kept. Call it before JAX runs anything.
+    """
+    reuse_large_blocks()
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def cache_compilations() -> None:

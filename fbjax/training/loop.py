@@ -61,7 +61,14 @@ def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
     size = compiled.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
     if size < _LARGE_STEP_BYTES:
         return compiled
-    return lambda *inputs: jax.block_until_ready(compiled(*inputs))  # A queued step holds memory.
+
+    def large_step(*inputs: Any) -> Any:
+        # Its working memory is one block. Keep that for reuse, but no second copy: neither one
+        # that fragmentation has stranded in the heap, nor one for a queued step.
+        release_freed_memory(keep=size + size // 4)
+        return jax.block_until_ready(compiled(*inputs))
+
+    return large_step
 
 
 def train(task: Task, workdir: str | Path) -> dict[str, Any]:
