@@ -10,9 +10,9 @@ from fbjax.report.charts import Table, percent
 from fbjax.report.saved_run import SavedRun
 
 
-def shipped() -> Table:
-    """The shipped classifier on the test set."""
-    run = measurement("cifar_efficient")
+def shipped(name: str = "cifar_efficient") -> Table:
+    """The shipped classifier, or another run, on the test set."""
+    run = measurement(name)
     top1, errors = run["top1"], run["top1_gain_error"]
     rows = [
         [
@@ -155,9 +155,9 @@ def files() -> Table:
     return Table("", ["Files", "Seconds", "Peak GB"], rows)
 
 
-def speed() -> Table:
+def speed(name: str = "speed") -> Table:
     """Against PyTorch."""
-    return speed_benchmark.table(measurement("speed"))
+    return speed_benchmark.table(measurement(name))
 
 
 def iterations() -> Table:
