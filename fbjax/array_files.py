@@ -10,9 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-# Orbax takes `[` for a glob, a backslash for a separator and `gs:` for a bucket. Its back end
-# reserves `.__lock`, and needs UTF-8. It is shown any other path than these through links.
-_PLAIN_PATH = re.compile(r"(?!.*\.__lock)[\w ./-]+", re.ASCII)
+from fbjax.errors import StorageError
+
+# Orbax takes brackets for a glob, a backslash for a separator and `gs:` for a bucket. Its back end
+# reserves `.__lock`, and needs UTF-8. It is shown such paths through links.
+_MISREAD = re.compile(r"[\[\\*?\udc80-\udcff]|:/|\.__lock")
 
 
 def _checkpointer() -> Any:
@@ -28,16 +30,23 @@ def _checkpointer() -> Any:
 @contextlib.contextmanager
 def _links(targets: Iterable[tuple[str, Path]]) -> Iterator[Path]:
     """A temporary folder that holds a link of each name."""
-    with tempfile.TemporaryDirectory(prefix="fbjax") as folder:
-        for name, target in targets:
-            Path(folder, name).symlink_to(target)
-        yield Path(folder)
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fbjax")))
+            for name, target in targets:
+                (folder / name).symlink_to(target)
+        except OSError as error:
+            raise StorageError(
+                f"This path is opened through links in the temporary folder, and they cannot be "
+                f"made ({error.strerror}). Set TMPDIR to a writable folder."
+            ) from error
+        yield folder
 
 
 def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Makes `folder`, whose parent must exist."""
     folder = folder.resolve()
-    if _PLAIN_PATH.fullmatch(str(folder)):
+    if not _MISREAD.search(str(folder)):
         _checkpointer().save(folder, arrays)
     else:
         with _links([("parent", folder.parent)]) as links:
@@ -49,7 +58,7 @@ def read_arrays(folder: Path) -> dict[str, np.ndarray]:
     folder = folder.resolve()
     # Under a path with `[`, fbjax 0.1 wrote the arrays but not the index at the top of the folder.
     unindexed = [] if (folder / "manifest.ocdbt").exists() else [*folder.glob("ocdbt.process_0/*")]
-    if _PLAIN_PATH.fullmatch(str(folder)) and not unindexed:
+    if not (_MISREAD.search(str(folder)) or unindexed):
         restored = _checkpointer().restore(folder)
     else:
         with _links({path.name: path for path in [*folder.iterdir(), *unindexed]}.items()) as links:

@@ -91,7 +91,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return values
 
 
-def name_leaves(tree: Any) -> dict[str, Any]:
+def flatten_by_name(tree: Any) -> dict[str, Any]:
     """Flattens a tree into its leaves, named by their dotted paths."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
@@ -99,9 +99,9 @@ def name_leaves(tree: Any) -> dict[str, Any]:
     }
 
 
-def fill_tree(template: Any, arrays: Mapping[str, np.ndarray], folder: Path) -> Any:
-    """Undoes `name_leaves`, given a tree of the right structure and shapes."""
-    wanted = name_leaves(template)
+def unflatten_like(template: Any, arrays: Mapping[str, np.ndarray], folder: Path) -> Any:
+    """Undoes `flatten_by_name`, given a tree of the right structure and shapes."""
+    wanted = flatten_by_name(template)
     for name, leaf in wanted.items():
         if name not in arrays or arrays[name].shape != leaf.shape:
             raise StorageError(f"{folder} does not fit this model: it lacks {name} {leaf.shape}.")
@@ -117,7 +117,7 @@ def _digest(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) ->
 
 def checksum(tree: Any) -> str:
     """Identifies a tree of arrays."""
-    return _digest(name_leaves(jax.device_get(tree)), {})[:16]
+    return _digest(flatten_by_name(jax.device_get(tree)), {})[:16]
 
 
 def write_bundle(folder: Path, bundle: Bundle) -> None:
@@ -172,6 +172,8 @@ def read_bundle(folder: Path) -> Bundle:
     try:
         if (folder / _ARRAYS).exists():
             arrays = read_arrays(folder / _ARRAYS)
+    except (StorageError, ImportError):  # The fault is this machine's, and not the folder's.
+        raise
     except Exception as error:  # Orbax has no type of its own for an unreadable checkpoint.
         raise DamagedError(
             f"The arrays in {folder} are damaged or unreadable ({cause_of(error)})."

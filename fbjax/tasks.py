@@ -1,4 +1,4 @@
-"""The table of tasks, and the two functions that serve them all. A new task is one line here."""
+"""The table of tasks, and the two functions that serve them all. A new task is a row here."""
 
 import importlib
 from collections.abc import Sequence

@@ -82,3 +82,11 @@ def test_a_save_that_cannot_be_read_back_keeps_the_old_model(tmp_path, monkeypat
     with pytest.raises(fbjax.StorageError, match="unreadable"):
         storage.write_model(tmp_path / "model", storage.Bundle({}, {"weights": np.ones(2)}))
     assert storage.read_bundle(tmp_path / "model").description == {"value": 1}
+
+
+def test_a_fault_of_the_temporary_folder_is_not_taken_for_damage(tmp_path, monkeypatch):
+    storage.write_model(tmp_path / "[a]", storage.Bundle({}, {"weights": np.ones(2)}))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(fbjax.StorageError, match="TMPDIR") as caught:
+        storage.read_bundle(tmp_path / "[a]")
+    assert not isinstance(caught.value, storage.DamagedError)

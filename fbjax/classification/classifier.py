@@ -226,7 +226,7 @@ class Classifier:
             "taxonomy": dataclasses.asdict(self.taxonomy),
             "pixels": dataclasses.asdict(self.pixels),
         }
-        arrays |= storage.name_leaves({"outcomes": self._outcomes})
+        arrays |= storage.flatten_by_name({"outcomes": self._outcomes})
         storage.write_model(Path(folder), storage.Bundle(description, arrays))
 
     @classmethod

@@ -27,17 +27,11 @@ class ClassifierSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        network = build_network(self.architecture, outputs=2)
         if self.architecture != Architecture():  # Otherwise a user's network may yet replace it.
-            self.check_network(build_network(self.architecture, outputs=2))
-
-    def check_network(self, network: StepNetwork) -> None:
-        """Refuses settings that this network cannot follow."""
+            self.check_curriculum(network)
         curriculum, last_only = self.objective.curriculum, self.objective.last_only
-        require(
-            curriculum <= network.iterations,
-            f"curriculum={curriculum} ends after the network's {network.iterations} iterations.",
-        )
-        starts_with_one_iteration = self.one_iteration_share and network.starting_points
+        starts_with_one_iteration = self.one_iteration_share and network.standalone_iterations
         require(
             not (starts_with_one_iteration and (curriculum or last_only)),
             "last_only and the curriculum need every iteration. Set one_iteration_share to 0.",
@@ -45,4 +39,12 @@ class ClassifierSettings(SupervisedSettings):
         require(
             not self.aux_only or (self.init_from and network.auxiliary_heads),
             "aux_only needs init_from and aux_heads.",
+        )
+
+    def check_curriculum(self, network: StepNetwork) -> None:
+        """Refuses one that is longer than this network."""
+        curriculum = self.objective.curriculum
+        require(
+            curriculum <= network.iterations,
+            f"curriculum={curriculum} ends after the network's {network.iterations} iterations.",
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fbjax.data.padding import call_padded, in_batches, take_rows
@@ -34,7 +35,9 @@ class Stepper:
         self._repeats_from = network.repeats_from
 
         def step(large: Any, batch: Any, iteration: Any) -> tuple[Carry, jax.Array]:
-            whole = jax.tree.map(lambda x, given: x if given is None else given, variables, large)
+            whole = jax.tree.map(
+                lambda x, given: jnp.asarray(x) if given is None else given, variables, large
+            )
             images = pixels.normalize(batch.images)
             carry, logits = predict_step(network, whole, batch.carry, images, iteration)
             return carry, jax.nn.softmax(logits)

@@ -47,10 +47,15 @@ class Classification(Supervised):
         classes = len(data.taxonomy.class_names)
         self.spec = settings.architecture if module is None else to_spec(module, classes)
         if isinstance(self.spec, Architecture):
+            require(
+                settings.architecture in (self.spec, Architecture()),
+                "network and settings.architecture describe different networks. Give one.",
+            )
             settings, module = dataclasses.replace(settings, architecture=self.spec), None
         self.settings, self.data, self.module = settings, data, module
         network = build_network(self.spec, classes)
-        settings.check_network(network)
+        settings.check_curriculum(network)
+        require(network.auxiliary_heads or not settings.aux_only, "aux_only needs aux_heads.")
         settings.warn_if_ignored(custom.KIND if module else settings.architecture.network)
         require(
             data.taxonomy.group_names or not settings.objective.curriculum,
@@ -70,9 +75,8 @@ class Classification(Supervised):
         super().__init__(network, classes, train, pixels)
 
         if module:
-            self.settings_overrides = {
-                "architecture": custom.describe(module, classes, pixels.size)
-            }
+            described = custom.describe(module, classes, pixels.size)
+            self.settings_overrides = {"architecture": described, "one_iteration_share": 0.0}
         if settings.aux_only:
             self.trained_layers = network.auxiliary_heads
         self._by_ease = self._order_by_ease() if settings.order_by else None
@@ -107,7 +111,7 @@ class Classification(Supervised):
             return fresh
         old, new = self.parent.taxonomy.class_names, self.data.taxonomy.class_names
         changed = None if old == new else (len(old), len(new))
-        return fine_tuning.inherit_variables(self.network, fresh, self.parent.network, changed)
+        return fine_tuning.inherit_variables(fresh, self.parent.network, changed)
 
     def loss_weight(self, stage: range) -> float:
         return float(iteration_weights(len(stage), self.settings.objective).sum())

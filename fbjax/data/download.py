@@ -11,7 +11,7 @@ import tqdm
 from fbjax.errors import DataError
 from fbjax.storage import writing
 
-_PATIENCE_SECONDS = 8
+_TIMEOUT_SECONDS = 8
 
 
 def download(url: str, sha256: str, target: Path, remedy: str) -> None:
@@ -21,7 +21,7 @@ def download(url: str, sha256: str, target: Path, remedy: str) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         file = partial.open("wb")
     try:
-        with file, urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS) as response:
+        with file, urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             size = response.length
             with tqdm.tqdm(desc=target.name, total=size, unit="B", unit_scale=True) as bar:
                 while chunk := response.read(2**18):

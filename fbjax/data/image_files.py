@@ -62,7 +62,7 @@ def find_images(
             yield path
 
 
-def _deep_to_bytes(image: Image.Image) -> Image.Image:
+def _to_8_bits(image: Image.Image) -> Image.Image:
     """Pillow would clip these at 255. Only 16-bit images say what their white is."""
     values, tags = np.asarray(image, np.float32), getattr(image, "tag_v2", {})
     sixteen_bits = image.mode.startswith("I;16") or image.format == "PPM"
@@ -78,7 +78,7 @@ def to_rgb(image: Image.Image, upright: bool = True) -> Image.Image:
     """Lays transparency on white, and applies the EXIF rotation if `upright`."""
     image.load()
     if image.mode.startswith("I") or image.mode == "F":
-        exif, image = image.getexif(), _deep_to_bytes(image)
+        exif, image = image.getexif(), _to_8_bits(image)
         image.getexif()[ExifTags.Base.Orientation] = exif.get(ExifTags.Base.Orientation, 1)
     if upright:
         image = ImageOps.exif_transpose(image)

@@ -96,7 +96,7 @@ class Run(NamedTuple):
         return self.representations
 
 
-class _Thread(NamedTuple):
+class _RolloutState(NamedTuple):
     """One problem on its way."""
 
     representation: Representation
@@ -140,39 +140,39 @@ class Agent:
         results = (attempt(representation) for attempt in attempts)
         return jax.tree.map(lambda *each: lax.select_n(action, *each), *results)
 
-    def _step(self, thread: _Thread, mapped: bool = True) -> tuple[_Thread, jax.Array]:
-        embedding = self.controller.digest(thread.representation)
-        memory, scores = self.controller.policy(thread.memory, embedding)
+    def _step(self, state: _RolloutState, mapped: bool = True) -> tuple[_RolloutState, jax.Array]:
+        embedding = self.controller.digest(state.representation)
+        memory, scores = self.controller.policy(state.memory, embedding)
         halt = len(self.operators)
         require(
             scores.shape == (halt + 1,),
             f"The policy must score {', '.join(self.actions)}, but gives shape {scores.shape}.",
         )
-        action = jnp.where(thread.running, scores.argmax(), halt)
-        representation, succeeded = self.apply(action, thread.representation, mapped)
-        halted = thread.halted | (thread.running & (action == halt))
-        running = thread.running & ~halted & succeeded
-        return _Thread(
-            representation, memory, running, halted, thread.steps + thread.running
+        action = jnp.where(state.running, scores.argmax(), halt)
+        representation, succeeded = self.apply(action, state.representation, mapped)
+        halted = state.halted | (state.running & (action == halt))
+        running = state.running & ~halted & succeeded
+        return _RolloutState(
+            representation, memory, running, halted, state.steps + state.running
         ), action
 
     def _run(self, representations: Representation, limit: int, record: Callable | None) -> Run:
         count = len(jax.tree.leaves(representations)[0])
 
-        def advance(threads: _Thread) -> tuple[_Thread, jax.Array]:
+        def advance(states: _RolloutState) -> tuple[_RolloutState, jax.Array]:
             if count == 1:  # Under `vmap` every operator runs, and one's result is kept.
-                return _repeated(self._step(_first(threads), mapped=False), 1)
-            return jax.vmap(self._step)(threads)
+                return _repeated(self._step(_first(states), mapped=False), 1)
+            return jax.vmap(self._step)(states)
 
-        def rest(threads: _Thread) -> tuple[_Thread, jax.Array]:
-            return threads, jnp.full(count, len(self.operators), int)
+        def rest(states: _RolloutState) -> tuple[_RolloutState, jax.Array]:
+            return states, jnp.full(count, len(self.operators), int)
 
-        def step(threads: _Thread, _: None) -> tuple[_Thread, Any]:
-            threads, actions = lax.cond(threads.running.any(), advance, rest, threads)
-            return threads, (actions, record and jax.vmap(record)(threads.representation))
+        def step(states: _RolloutState, _: None) -> tuple[_RolloutState, Any]:
+            states, actions = lax.cond(states.running.any(), advance, rest, states)
+            return states, (actions, record and jax.vmap(record)(states.representation))
 
         start = _repeated((self.controller.memory, True, False, jnp.int32(0)), count)
-        last, history = lax.scan(step, _Thread(representations, *start), length=limit)
+        last, history = lax.scan(step, _RolloutState(representations, *start), length=limit)
         actions, records = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
         return Run(last.representation, last.halted, last.steps, actions, records)
 

@@ -14,7 +14,7 @@ NetworkSpec = Architecture | nn.Module
 
 def to_spec(module: nn.Module, outputs: int) -> NetworkSpec:
     """Checks a module that was passed as `network=`. A `FeedbackNetwork` is its architecture."""
-    if isinstance(module, FeedbackNetwork):
+    if type(module) is FeedbackNetwork:
         require(module.classes == outputs, f"The network needs classes={outputs}.")
         return module.architecture
     custom.check_module(module)

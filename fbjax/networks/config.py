@@ -100,9 +100,6 @@ class ConfiguredNetwork(StepNetwork):
     config: NetworkConfig
     outputs: int
 
-    def is_output_layer(self, name: str) -> bool:
-        return ".dense." in name
-
     def for_export(self) -> Self:
         config = dataclasses.replace(self.config, precision="float32", convolution="plain")
         return self.clone(config=config)

@@ -53,7 +53,7 @@ def _equation_macs(equation: Any) -> int:
         return equation.outvars[0].aval.size * terms // math.prod(params["lhs_dilation"])
 
     inner = [_jaxpr_macs(each) for each in jax.extend.core.jaxprs_in_params(params)]
-    if name == "cond":  # The dearest branch. Of a fast convolution's, that is the plain form.
+    if name == "cond":  # The costliest branch. Of a fast convolution's, that is the plain form.
         return max(inner)
     if name == "while" and any(inner):
         _log.warning("Warning: a while loop has no fixed length, so its work is counted once.")

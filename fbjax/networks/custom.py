@@ -1,18 +1,25 @@
 """A user's own Flax module, checked against the step protocol."""
 
 import dataclasses
+import functools
 import inspect
+import logging
+import numbers
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 
 from fbjax.errors import SettingsError, require
 from fbjax.layers.batch_norm import Iteration
 from fbjax.networks.cost import count_parameters
-from fbjax.networks.protocol import Carry, Prediction, StepNetwork, variable_shapes
+from fbjax.networks.protocol import Carry, Prediction, StepNetwork, predict, variable_shapes
 
+_log = logging.getLogger(__name__)
 KIND = "custom"
 _SIGNATURE = "(self, carry, images, iteration, train)"
 
@@ -23,9 +30,12 @@ def check_module(module: Any) -> None:
         isinstance(module, nn.Module),
         f"network must be an instance of a flax.linen.Module, not {module!r}.",
     )
-    iterations = getattr(module, "iterations", None)
+    try:
+        iterations = getattr(module, "iterations", None)
+    except flax.errors.DescriptorAttributeError:
+        raise SettingsError("The network's `iterations` must be known before `setup`.") from None
     require(
-        isinstance(iterations, int) and iterations >= 1,
+        isinstance(iterations, numbers.Integral) and int(iterations) >= 1,
         f"The network needs an `iterations` attribute of 1 or more, and has {iterations}.",
     )
     try:
@@ -37,20 +47,21 @@ def check_module(module: Any) -> None:
 class CustomNetwork(StepNetwork):
     """Adds no variables and no level to their names. Its logits stand in for features."""
 
-    module: nn.Module
+    wrapped_network: nn.Module  # Its name is taken in the shared scope, so it must be rare.
     outputs: int
 
     def setup(self) -> None:
-        nn.share_scope(self, self.module)
+        nn.share_scope(self, self.wrapped_network)
 
     @property
     def iterations(self) -> int:
-        return self.module.iterations  # type: ignore[attr-defined]
+        return int(self.wrapped_network.iterations)  # type: ignore[attr-defined]
 
     def step(
         self, carry: Carry, images: jax.Array, iteration: Iteration, train: bool
     ) -> tuple[Carry, Prediction]:
-        result, count = self.module(carry, images, iteration, train), images.shape[0]  # type: ignore[operator]
+        count = len(images)
+        result = self.wrapped_network(carry, images, iteration, train)  # type: ignore[operator]
         require(
             isinstance(result, tuple) and len(result) == 2 and hasattr(result[1], "shape"),
             "The network must return a pair: the carry, then an array of logits.",
@@ -73,15 +84,39 @@ class CustomNetwork(StepNetwork):
         return carry, Prediction(logits, logits)
 
 
+def _scalars(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Every number and string within a value. Other objects have no lasting text."""
+    if isinstance(value, numbers.Number | str):
+        yield name, str(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        flax_fields = ("parent", "name") if isinstance(value, nn.Module) else ()
+        for field in dataclasses.fields(value):
+            if field.name not in flax_fields:
+                yield from _scalars(f"{name}.{field.name}", getattr(value, field.name))
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _scalars(f"{name}.{key}", item)
+
+
 def describe(module: nn.Module, outputs: int, image_size: int) -> dict[str, str]:
-    """What tells one run's network from another: its size, and its numbers and strings."""
-    shapes = variable_shapes(CustomNetwork(module, outputs), image_size)
+    """Traces the network, to fail early, and returns what tells it from another run's."""
+    network = CustomNetwork(module, outputs)
+    shapes = variable_shapes(network, image_size)
     require("params" in shapes, "The network has no parameters to train.")
-    names = {field.name for field in dataclasses.fields(module)} - {"parent", "name"}
-    values = {name: getattr(module, name) for name in sorted(names | {"iterations"})}
-    values["parameters"] = count_parameters(shapes)
-    return {"network": KIND} | {
-        f"network.{name}": str(value)
-        for name, value in values.items()
-        if all(isinstance(x, int | float | str) for x in jax.tree.leaves(value))
+    images = jax.ShapeDtypeStruct((2, image_size, image_size, 3), jnp.float32)
+    try:
+        jax.eval_shape(functools.partial(predict, network), shapes, images)
+    except flax.errors.InvalidRngError:
+        raise SettingsError(
+            "The network draws random numbers when `train` is False. Predictions must repeat, "
+            "so give dropout `deterministic=not train`."
+        ) from None
+    for name, collection in shapes.items():
+        if any(isinstance(x, tuple) for x in flatten_dict(collection).values()):
+            _log.warning("Warning: training does not use what the network sows in %r.", name)
+    return {
+        "network": KIND,
+        **dict(_scalars("network", module)),
+        "network.iterations": str(network.iterations),
+        "network.parameters": str(count_parameters(shapes)),
     }

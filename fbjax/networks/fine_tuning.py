@@ -1,12 +1,15 @@
 """Starting a network from the variables of a saved one."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from fbjax import storage
 from fbjax.errors import require
 from fbjax.networks.architecture import Architecture, family_config
 from fbjax.networks.building import NetworkSpec
-from fbjax.networks.protocol import StepNetwork, Variables
+from fbjax.networks.protocol import Variables
 from fbjax.networks.saving import SavedNetwork
 
 # The settings that may differ from those of the saved network.
@@ -35,8 +38,16 @@ def require_same_network(spec: NetworkSpec, parent: SavedNetwork, name: str) -> 
     )
 
 
+def _dense_layers(arrays: Mapping[str, Any], outputs: int) -> set[str]:
+    return {
+        name.removesuffix(".kernel")
+        for name, x in arrays.items()
+        if name.endswith(".kernel") and x.shape[1:] == (outputs,)
+    }
+
+
 def inherit_variables(
-    network: StepNetwork, fresh: Variables, parent: SavedNetwork, classes: tuple[int, int] | None
+    fresh: Variables, parent: SavedNetwork, classes: tuple[int, int] | None
 ) -> Variables:
     """`fresh`, with the parent's value for each variable that it has.
 
@@ -44,7 +55,10 @@ def inherit_variables(
       classes: If the classes have changed, how many there were and are. The variables that
         depend on them then start afresh.
     """
-    arrays = storage.name_leaves(fresh)
+    arrays = storage.flatten_by_name(fresh)
+    output_layers = set()
+    if classes:
+        output_layers = _dense_layers(parent.arrays, classes[0]) & _dense_layers(arrays, classes[1])
     for name, old in parent.arrays.items():
         if name not in arrays:
             # A built-in network may drop an auxiliary head. In a user's, this is other code.
@@ -52,7 +66,7 @@ def inherit_variables(
             continue
         shape = arrays[name].shape
         resized = {pair for pair in zip(old.shape, shape, strict=False) if pair[0] != pair[1]}
-        if classes and (network.is_output_layer(name) or resized == {classes}):
+        if name.rpartition(".")[0] in output_layers or (classes and resized == {classes}):
             continue
         if parent.architecture and name.startswith("batch_stats."):
             old = np.take(old, range(shape[0]), 0, mode="clip")  # A row for each iteration.
@@ -61,4 +75,4 @@ def inherit_variables(
             f"{name} is {list(old.shape)} in {parent.folder}, and {list(shape)} in the network.",
         )
         arrays[name] = old
-    return storage.fill_tree(fresh, arrays, parent.folder)
+    return storage.unflatten_like(fresh, arrays, parent.folder)

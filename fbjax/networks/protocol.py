@@ -54,7 +54,7 @@ class StepNetwork(nn.Module):
         return None
 
     @property
-    def starting_points(self) -> int:
+    def standalone_iterations(self) -> int:
         """How many of the first iterations can each be trained alone, from an empty carry."""
         return 0
 
@@ -72,10 +72,6 @@ class StepNetwork(nn.Module):
     def depths(self) -> dict[str, list[int]]:
         """The 'virtual_depth' and 'graph_depth' of each prediction, where layers can be counted."""
         return {}
-
-    def is_output_layer(self, name: str) -> bool:
-        """Whether the variable of this dotted name belongs to particular classes."""
-        return False
 
     def for_export(self) -> Self:
         """The same network in float32 and plain operations, for another runtime to optimise."""

@@ -39,7 +39,7 @@ def pack_network(
     families: Families = CLASSIFIERS,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What a model's manifest holds under 'network', and the arrays by name."""
-    arrays = storage.name_leaves(variables)
+    arrays = storage.flatten_by_name(variables)
     if not isinstance(spec, Architecture):
         sample = {_SAMPLE: _sample_logits(network, variables, image_size)}
         return {"kind": custom.KIND, "iterations": network.iterations}, arrays | sample
@@ -101,10 +101,10 @@ class SavedNetwork(NamedTuple):
         network = build_network(spec, outputs, self.families)
         shapes = variable_shapes(network, image_size)
         if self.sample_logits is None:
-            return spec, storage.fill_tree(shapes, self.arrays, self.folder)
+            return spec, storage.unflatten_like(shapes, self.arrays, self.folder)
 
         self._require_fit(len(self.sample_logits), network.iterations, shapes)
-        variables = storage.fill_tree(shapes, self.arrays, self.folder)
+        variables = storage.unflatten_like(shapes, self.arrays, self.folder)
         change = abs(_sample_logits(network, variables, image_size) - self.sample_logits).max()
         if not change <= _SAMPLE_TOLERANCE * np.ptp(self.sample_logits):
             _log.warning(
@@ -119,7 +119,7 @@ class SavedNetwork(NamedTuple):
             {"iterations": count} | {k: list(x.shape) for k, x in sorted(arrays.items())}
             for count, arrays in (
                 (saved_iterations, self.arrays),
-                (iterations, storage.name_leaves(shapes)),
+                (iterations, storage.flatten_by_name(shapes)),
             )
         )
         for name in saved | given:

@@ -14,7 +14,7 @@ from fbjax.data.mat_file import as_list, read_mat
 from fbjax.data.records import Source, file_state, fingerprint, open_cache
 from fbjax.errors import DataError, require
 from fbjax.pose.joints import head_sizes
-from fbjax.pose.people import SURROUND, People, PoseData, cut_window
+from fbjax.pose.people import CROP_SCALE, People, PoseData, cut_window
 
 _HEIGHT = 200  # MPII's scale is a person's height over this many pixels.
 _HEADS = 4.8  # MPII derives that height as this many diagonals of the head box.
@@ -98,7 +98,7 @@ def read_people(source: Path) -> tuple[People, np.ndarray]:
 def _crops(folder: Path, people: People, rows: np.ndarray, size: int) -> Iterator:
     read = functools.lru_cache(1)(functools.partial(open_image, upright=False))
     for row in rows:
-        window = people.windows[row] * (1, 1, SURROUND)
+        window = people.windows[row] * (1, 1, CROP_SCALE)
         yield cut_window(read(folder / people.images[row]), window, size), row
 
 
@@ -126,7 +126,7 @@ def load_mpii(
     if missing := [path for path in files if not path.is_file()]:
         raise DataError(f"{len(missing):,} annotated images are missing, such as {missing[0]}.")
 
-    size = round(SURROUND * image_size)
+    size = round(CROP_SCALE * image_size)
     rows = {k: _crops(source / "images", people, v, size) for k, v in splits.items()}
     annotations = hashlib.sha256(b"".join(x.tobytes() for x in (*people, is_test))).hexdigest()
     state = (annotations, list(map(file_state, files)))

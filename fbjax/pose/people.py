@@ -11,7 +11,7 @@ from PIL import Image
 
 from fbjax.data.image_set import ImageSet
 
-SURROUND = 1.5  # A stored crop is this many windows wide, so that it can be turned and scaled.
+CROP_SCALE = 1.5  # A stored crop is this many windows wide, so that it can be turned and scaled.
 
 
 class People(NamedTuple):

@@ -42,6 +42,8 @@ class PoseSettings(SupervisedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        network = self.architecture.network
+        require(network in HOURGLASSES, f"A {network} network has no version for pose.")
         for name in CLASSIFIER_ONLY:
             unset = getattr(self.architecture, name) == getattr(Architecture(), name)
             require(unset, f"An Hourglass has no {name}.")

@@ -43,7 +43,7 @@ def save_checkpoint(folder: Path, state: Any, progress: Progress) -> None:
     Orbax's `CheckpointManager` has another layout than released runs, and keeps the newest
     checkpoints whether or not they match their checksums.
     """
-    bundle = storage.Bundle(vars(progress), storage.name_leaves(state))
+    bundle = storage.Bundle(vars(progress), storage.flatten_by_name(state))
     storage.write_bundle(folder / str(progress.step), bundle)
     earlier = [path for path in saved_checkpoints(folder) if int(path.name) < progress.step]
     for path in [*earlier[1:], *folder.glob("*.partial"), *folder.glob("*.damaged")]:
@@ -59,7 +59,7 @@ def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]
         except storage.DamagedError as error:
             _log.warning("Warning: %s Trying the checkpoint before it.", error)
             continue
-        state = storage.fill_tree(initial_state, arrays, path)
+        state = storage.unflatten_like(initial_state, arrays, path)
         for damaged in saved[:index]:  # Or a later save would keep one of them, and not this.
             with storage.writing(folder):
                 damaged.rename(damaged.with_suffix(".damaged"))

@@ -169,7 +169,7 @@ class _Run:
     def _synchronize(self) -> None:
         """Waits for the devices, and brings `progress` up to date."""
         self.progress.window = jax.tree.map(float, self.progress.window)
-        self._require_finite([self.progress.window, self.state])
+        self._require_finite([self.progress.window, self.task.trained_arrays(self.state)])
         self.progress.seconds = sharding.value_of_primary(self.progress.seconds + self._lap())
 
     def _evaluate(self, bar: tqdm.tqdm) -> None:

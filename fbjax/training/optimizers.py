@@ -10,7 +10,7 @@ import optax
 from fbjax.settings import Settings, setting
 
 _MOMENTUM = 0.9
-_DROPS = (81 / 164, 122 / 164)  # The authors divide the rate by 10 at these of 164 epochs.
+_MILESTONES = (81 / 164, 122 / 164)  # The authors divide the rate by 10 at these of 164 epochs.
 _WARM_UP = 0.05
 
 
@@ -34,7 +34,7 @@ class Optimization(Settings):
 def rate_schedule(name: str, peak: float, steps: int) -> optax.Schedule:
     """The learning rate at each of a run's steps."""
     if name == "steps":
-        drops = [max(round(share * steps), 1) for share in _DROPS]
+        drops = [max(round(share * steps), 1) for share in _MILESTONES]
         return optax.piecewise_constant_schedule(peak, dict.fromkeys(drops, 0.1))
     warm = max(round(_WARM_UP * steps), 1)
     rise = optax.linear_schedule(peak / warm, peak, warm)

@@ -107,7 +107,7 @@ class Supervised(Task):
         )
         self.network, self.train, self.pixels = network, train, pixels
         self.steps = settings.steps or math.ceil(settings.epochs * len(train) / settings.batch_size)
-        share = settings.one_iteration_share if network.starting_points else 0
+        share = settings.one_iteration_share if network.standalone_iterations else 0
         self._one_iteration_steps = int(share * self.steps)
         self.optimizer = build_optimizer(settings.optimization, self.steps, outputs)
         self._eval_step = runtime.tuned_jit(self.eval_step, out_shardings=sharding.replicated())
@@ -138,6 +138,9 @@ class Supervised(Task):
         optimizer = jax.jit(self.optimizer.init)(self._trained(params))
         return TrainState(params, batch_stats, variables, optimizer)
 
+    def trained_arrays(self, state: TrainState) -> TrainState:
+        return state._replace(constants={})  # An attention mask may hold -inf.
+
     def batches(self, start: int) -> Iterator[tuple[np.ndarray, Any]]:
         def read(step: int) -> tuple[np.ndarray, Any]:
             positions = sharding.local_shard(self.positions(step))
@@ -155,7 +158,7 @@ class Supervised(Task):
             return None
         if progress.step >= self._one_iteration_steps:
             return range(self.network.iterations)
-        iteration = progress.step % self.network.starting_points
+        iteration = progress.step % self.network.standalone_iterations
         return range(iteration, iteration + 1)
 
     def loss_weight(self, stage: range) -> float:

@@ -22,7 +22,7 @@ class Task(abc.ABC):
       report: Draws its runs.
       headline: The keys of the history to show as training goes.
       settings: All that decides the result, given the data.
-      settings_overrides: Recorded in place of these groups of `settings`, which go unused.
+      settings_overrides: Recorded in place of these parts of `settings`, which go unused.
       fingerprint: Identifies the data.
       steps: The run's length, or None if the task stops when it has converged.
     """
@@ -37,7 +37,11 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def initial_state(self, key: jax.Array) -> Any:
-        """Every array that training changes."""
+        """Every array that a checkpoint must hold."""
+
+    def trained_arrays(self, state: Any) -> Any:
+        """The part of the state that must stay finite."""
+        return state
 
     @abc.abstractmethod
     def batches(self, start: int) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import fbjax
 from fbjax.classification import probes
 from fbjax.classification.trainer import Classification
 from fbjax.data.batches import easy_first_positions
-from fbjax.storage import name_leaves
+from fbjax.storage import flatten_by_name
 from fbjax.training.checkpoints import Progress
 from tests import tiny
 
@@ -42,7 +42,7 @@ def test_frozen_layers_get_no_gradient_and_no_optimiser_state():
     state, batch = task.initial_state(key), next(task.batches(0))
     traced = jax.make_jaxpr(task.train_step, static_argnums=0)(range(2), state, batch, key)
     assert str(traced).count("conv_general_dilated") == 5  # The stem and four layers, forward.
-    assert all("aux2" in name for name, x in name_leaves(state.optimizer).items() if x.ndim)
+    assert all("aux2" in name for name, x in flatten_by_name(state.optimizer).items() if x.ndim)
 
 
 def test_a_feedforward_network_trains_all_its_layers_from_the_start():

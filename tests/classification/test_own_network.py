@@ -14,6 +14,7 @@ import fbjax
 from experiments import predict
 from fbjax import storage
 from fbjax.classification.trainer import Classification
+from fbjax.networks import custom
 from tests import exported, tiny
 
 IMAGES = tiny.images(203, 203)[0]
@@ -43,18 +44,20 @@ class Attentive(nn.Module):
 class Pyramid(nn.Module):
     """Written with `setup` and a module as an attribute. Its carry shrinks at every step."""
 
-    head: nn.Module
+    module: nn.Module
     iterations: int = 2
 
     def setup(self):
         self.convs = [nn.Conv(6, (3, 3), 2) for _ in range(self.iterations)]
         self.norms = [nn.BatchNorm(momentum=0.8) for _ in range(self.iterations)]
         self.gain = self.variable("frozen", "gain", lambda: jnp.full(6, 1.5))
+        self.mask = self.variable("frozen", "mask", lambda: jnp.full(6, -jnp.inf))
 
     def __call__(self, carry, images, iteration, train):
         x = self.convs[iteration](images if carry is None else carry)
-        x = nn.relu(self.norms[iteration](x, use_running_average=not train)) * self.gain.value
-        return x, self.head(x.mean((1, 2)))
+        x = nn.relu(self.norms[iteration](x, use_running_average=not train))
+        x = jnp.maximum(x * self.gain.value.at[0].set(1), self.mask.value)
+        return x, self.module(x.mean((1, 2)))
 
 
 NETWORKS = {"attentive": Attentive(4), "pyramid": Pyramid(nn.Dense(4))}
@@ -78,10 +81,10 @@ def runs(tmp_path_factory):
 def test_it_learns_and_answers_as_the_module_itself_does(runs, name):
     network, results = NETWORKS[name], storage.read_json(runs / name / "results.json")
     model = fbjax.load(runs / name, network=network)
-    carry, expected = None, []
+    variables, carry, expected = jax.device_put(model.variables), None, []
     for iteration in range(network.iterations):
         images = model.pixels.normalize(IMAGES)
-        carry, logits = network.apply(model.variables, carry, images, iteration, False)
+        carry, logits = network.apply(variables, carry, images, iteration, False)
         expected.append(jax.nn.softmax(logits))
     np.testing.assert_allclose([s.probabilities for s in model.stream(IMAGES)], expected, atol=1e-5)
     right = np.argmax(expected, -1) == tiny.data().test.labels
@@ -133,7 +136,7 @@ def test_a_stopped_run_resumes_with_the_same_dropout(runs, tmp_path, monkeypatch
 
     monkeypatch.setattr(Classification, "batches", batches)
     with pytest.raises(fbjax.StoppedError):
-        train(tmp_path, Attentive(4))
+        train(tmp_path, Attentive(4), one_iteration_share=0.5)  # That setting has no effect.
     with pytest.raises(fbjax.StorageError, match=r"network.dropout is 0.1, not 0.2"):
         train(tmp_path, Attentive(4, dropout=0.2))
     with pytest.raises(fbjax.StorageError, match="network is custom, not feedback"):
@@ -152,7 +155,7 @@ def test_every_iteration_and_step_draws_its_own_random_numbers():
 
         @nn.compact
         def __call__(self, carry, images, iteration, train):
-            for stream in ("dropout", "noise") if not self.is_initializing() else ():
+            for stream in ("dropout", "noise") if train and not self.is_initializing() else ():
                 jax.debug.callback(drawn.append, jax.random.uniform(self.make_rng(stream)))
             return None, nn.Dense(4)(images.mean((1, 2)))
 
@@ -225,6 +228,32 @@ def test_a_network_that_breaks_the_protocol_is_told_how(tmp_path, step, cause):
         train(tmp_path, Broken())
 
 
+def test_nested_attributes_tell_runs_apart_and_addresses_do_not():
+    class Nested(Pyramid):
+        options: tuple = ()
+
+    network = Nested(nn.Dense(4), np.int64(2), ({"rate": np.float32(0.5)}, lambda x: x))
+    described = custom.describe(network, 4, 8)
+    assert described["network.module.features"] == "4"
+    assert described["network.options.0.rate"] == "0.5" and "0x" not in str(described)
+
+
+def test_sown_values_draw_a_warning_and_random_predictions_an_error(caplog):
+    class Sowing(Attentive):
+        def __call__(self, *inputs):
+            self.sow("losses", "extra", jnp.zeros(()))
+            return super().__call__(*inputs)
+
+    class Random(Attentive):
+        def __call__(self, carry, images, iteration, train):
+            return super().__call__(carry, images, iteration, True)
+
+    Classification(fbjax.ClassifierSettings(), tiny.data(), Sowing(4))
+    assert "sows in 'losses'" in caplog.text
+    with pytest.raises(fbjax.SettingsError, match="random numbers when `train` is False"):
+        Classification(fbjax.ClassifierSettings(), tiny.data(), Random(4))
+
+
 def test_an_ordinary_module_is_told_what_it_lacks(tmp_path):
     class Ordinary(nn.Dense):
         iterations: int = 1
@@ -253,6 +282,9 @@ def test_it_is_fine_tuned_on_other_classes(runs):
     old = dict(fbjax.load(runs / "attentive", network=Attentive(4)).variables["params"])
     assert new["params"].pop("head")["bias"].tolist() == [0, 0] and old.pop("head")
     chex.assert_trees_all_equal(new["params"], old)
+    renamed = dataclasses.replace(tiny.data(), taxonomy=fbjax.Taxonomy(class_names=tuple("abcd")))
+    new = Classification(settings, renamed, Attentive(4)).initial_variables(jax.random.key(0))
+    assert not new["params"]["head"]["bias"].any() and new["params"]["norm"]["bias"].any()
     with pytest.raises(fbjax.SettingsError, match="pass its `network`"):
         Classification(settings, data)
     with pytest.raises(fbjax.SettingsError, match=r"is \[2, 4\] in"):

@@ -3,7 +3,7 @@ import pytest
 
 import fbjax
 from fbjax.pose.mpii import read_people
-from fbjax.pose.people import SURROUND, to_window
+from fbjax.pose.people import CROP_SCALE, to_window
 from tests import stick_people
 
 LAYOUTS = {
@@ -21,7 +21,7 @@ def test_joints_lie_on_their_pixels_in_windows_past_the_edge(tmp_path, layout):
     brightness, centres = crops[..., 0].astype(float), (np.arange(48) + 0.5) / 48 - 0.5
     found = np.stack([np.average([centres] * len(crops), 1, brightness.sum(a)) for a in (1, 2)], -1)
     np.testing.assert_allclose(
-        SURROUND * found, to_window(people.joints, people.windows)[:, 0], atol=3e-3
+        CROP_SCALE * found, to_window(people.joints, people.windows)[:, 0], atol=3e-3
     )
     assert people.annotated[:, 4].all() == (layout != "official")
     np.testing.assert_allclose(people.head_boxes, [[0, 0, 6, 0]] * len(crops))

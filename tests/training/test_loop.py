@@ -213,5 +213,5 @@ def test_a_setting_from_a_later_release_is_refused_by_name(tiny_run, tmp_path):
 def test_bfloat16_learns_as_float32_does(tiny_run, tmp_path):
     half, full = train(tmp_path, precision="bfloat16"), storage.read_json(tiny_run / "results.json")
     assert half["top1"] == pytest.approx(full["top1"], abs=0.03)
-    leaves = storage.name_leaves(fbjax.load(tmp_path).variables).values()
+    leaves = storage.flatten_by_name(fbjax.load(tmp_path).variables).values()
     assert {leaf.dtype.name for leaf in leaves} == {"float32"}

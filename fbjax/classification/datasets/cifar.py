@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fbjax.classification.datasets.cache import load_through_cache
-from fbjax.classification.datasets.inert_pickle import read_pickled_dict
+from fbjax.classification.datasets.restricted_pickle import read_pickled_dict
 from fbjax.classification.image_data import ImageData
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.download import download

@@ -26,7 +26,7 @@ from fbjax.errors import DataError
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")  # The first one present is the test.
 # These may pass, as when a network drive drops out, and a skipped image is skipped for good.
-_PASSING_FAULTS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
+_TRANSIENT_ERRNOS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 _LAYOUT = "Use CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them."
 
 
@@ -102,7 +102,7 @@ def _read(files: Iterable[_File], names: tuple[str, ...], size: int, stretch: bo
         try:
             yield read_image(file.path, size, stretch), labels[file.name], _rank(file.path)
         except DataError as error:
-            if getattr(error.__cause__, "errno", None) in _PASSING_FAULTS:
+            if getattr(error.__cause__, "errno", None) in _TRANSIENT_ERRNOS:
                 raise DataError(f"{error} Check the disk, then try again.") from error
             yield error
 

@@ -126,7 +126,7 @@ class Sorter:
             name: storage.Bundle(
                 {"module": name, "design": self.design}
                 | ({"goal": self.goal} if name == "controller" else {}),
-                storage.name_leaves(params),
+                storage.flatten_by_name(params),
             )
             for name, params in self.modules.items()
         }
@@ -149,6 +149,6 @@ class Sorter:
             shapes = jax.eval_shape(
                 functools.partial(initial_params, design, name), jax.random.key(0)
             )
-            modules[name] = storage.fill_tree(shapes, part.arrays, folder)
+            modules[name] = storage.unflatten_like(shapes, part.arrays, folder)
         goal = bundle.parts["controller"].description["goal"]
         return cls(design, goal, bundle.description["length"], modules)

@@ -64,7 +64,7 @@ class Sorting(Task):
                 goal == self.lessons.goal or "controller" in settings.modules,
                 f"The controller of {settings.init_from} has goal={goal}. Train a new one.",
             )
-        self._run = runtime.tuned_jit(self._run_freely)
+        self._run = runtime.tuned_jit(self._rollout)
 
     def initial_state(self, key: jax.Array) -> State:
         def fresh(key: jax.Array) -> dict[str, Learner]:
@@ -112,7 +112,7 @@ class Sorting(Task):
             **{f"loss/{name}": own["loss"] for name, own in metrics.items()},
         }
 
-    def _run_freely(self, params: dict[str, Any], values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _rollout(self, params: dict[str, Any], values: jax.Array) -> tuple[jax.Array, jax.Array]:
         agent = assemble(self.lessons.design, params)
         run = agent.run(jax.vmap(Tape.of)(values), most_steps(values.shape[1] - 1))
         return run.representations.digits.argmax(-1), run.halted

@@ -49,7 +49,7 @@ class RecurrentNetwork(ConfiguredNetwork):
         return 1
 
     @property
-    def starting_points(self) -> int:
+    def standalone_iterations(self) -> int:
         return self.repeats_from if self.iterations > 1 else 0
 
     @property
