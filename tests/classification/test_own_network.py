@@ -64,7 +64,8 @@ NETWORKS = {"attentive": Attentive(4), "pyramid": Pyramid(nn.Dense(4))}
 
 
 def train(folder, network, data=None, **changes):
-    settings = tiny.settings(optimizer="muon", learning_rate=0.02, **changes)
+    recipe = {"optimizer": "muon", "learning_rate": 0.02, "adam_rate": 0.04, "schedule": "linear"}
+    settings = tiny.settings(**recipe, steps=120, checkpoint_every=60, **changes)
     settings = dataclasses.replace(settings, architecture=fbjax.Architecture())
     return fbjax.train_classifier(settings, data or tiny.data(), folder, network=network)
 
