@@ -19,7 +19,7 @@ def summary(run: SavedRun) -> Table:
     rows = [
         [
             results["virtual_depth"][t] if by_depth else t + 1,
-            f"{macs / 1e6:.1f}",
+            f"{macs / 1e6:.1f}" if macs >= 1e6 else f"{macs / 1e6:.2g}",
             *(percent(results[key][t]) for key in keys),
         ]
         for t, macs in enumerate(results["macs"])

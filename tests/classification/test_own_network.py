@@ -106,6 +106,7 @@ def test_its_multiply_adds_are_true(runs):
     patches, step = 4 * 8 * 48, 4 * (4 * 8 * 8) + 2 * (4 * 4 * 8) + 8 * 4
     expected = [patches + step * t for t in (1, 2, 3)]
     assert storage.read_json(runs / "attentive/results.json")["macs"] == expected
+    assert ">0.0028<" in (runs / "attentive/report.html").read_text("utf-8")  # In millions.
 
 
 @pytest.mark.parametrize("name", NETWORKS)

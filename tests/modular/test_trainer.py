@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.modular.sorting import lessons
+from fbjax.modular.sorting import losses
 from fbjax.modular.sorting.designs import MODULES, initial_params
 from tests.presets import preset
 
@@ -46,7 +46,7 @@ def test_a_run_that_hits_its_time_limit_has_not_converged(tmp_path):
 def test_the_monolithic_gradient_reaches_every_module():
     def gradients(key):
         params = {name: initial_params("paper", name, key) for name in MODULES}
-        loss = jax.grad(lessons.monolithic_loss, argnums=1, has_aux=True)
+        loss = jax.grad(losses.monolithic_loss, argnums=1, has_aux=True)
         return loss(fbjax.Lessons(length=3), params, key, np.full(4, 3))[0]
 
     for name, leaves in jax.jit(gradients)(jax.random.key(0)).items():
