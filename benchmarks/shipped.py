@@ -21,7 +21,7 @@ from experiments import predict
 from experiments.command import Command, run
 from fbjax import runtime
 
-_OPTIONS: list[dict[str, float]] = [
+_OPTIONS: list[dict[str, Any]] = [
     {},
     {"max_drop": 0.01},
     {"max_drop": 0.02},
@@ -50,7 +50,7 @@ def _anytime(images: np.ndarray, labels: np.ndarray) -> list[dict[str, Any]]:
                 "right": (names == np.where(fine, classes, groups))[fine | coarse].mean(),
                 "fine": fine.mean(),
                 "coarse": coarse.mean(),
-                "macs": np.take(model.macs, answers.iterations - 1).mean(),
+                "macs": answers.macs.mean(),
             }
         )
     turns = [[_seconds(model.classify, images, **o) for o in _OPTIONS] for _ in range(3)]

@@ -9,7 +9,7 @@ import fbjax
 from docs.records import measurement, recorded, suite
 from experiments.command import preset_settings
 from fbjax.classification import report as classification
-from fbjax.data.image_files import read_image
+from fbjax.data.framing import Framing
 from fbjax.modular.sorting import report as sorting
 from fbjax.networks.building import build_network
 from fbjax.networks.cost import count_macs
@@ -25,7 +25,7 @@ def _refining() -> Picture:
         panels = figure.subplots(1, len(steps) + 2)
         shown = {"The photo": 256, "What it sees": model.pixels.size}
         for axes, (title, size) in zip(panels, shown.items(), strict=False):
-            axes.imshow(read_image(photo, size))
+            axes.imshow(Framing(size=size).read(photo))
             axes.set(xticks=[], yticks=[])
             axes.set_title(title, fontsize=10)
         for axes, step in zip(panels[2:], steps, strict=True):

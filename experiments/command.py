@@ -68,6 +68,8 @@ class Command:
             if dataclasses.is_dataclass(hints[field.name]):
                 self.flags_for(hints[field.name], detail=True)
                 continue
+            if field.name in self.values:  # Two kinds of settings share it.
+                continue
             choices = ", ".join(map(str, field.metadata["choices"]))
             description = field.metadata["help"] + (f" Choices: {choices}." if choices else "")
             self.flag(field.name, hints[field.name], field.default, description)

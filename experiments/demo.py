@@ -1,10 +1,9 @@
-"""Trains a small feedback network on digits, then shows the shipped models. It needs no download.
+"""Trains a small feedback network on digits, then shows two shipped models. It needs no download.
 
 python -m experiments.demo [--workdir=runs/demo]
 """
 
-import numpy as np
-import sklearn.datasets
+from pathlib import Path
 
 import fbjax
 from experiments.command import run
@@ -14,18 +13,11 @@ from fbjax.classification.datasets.digits import load_digits
 
 
 def _show_classifier() -> None:
-    print("\nThe shipped CIFAR-100 classifier, on the two photos that scikit-learn ships:")
-    model, photos = fbjax.load("cifar100"), sklearn.datasets.load_sample_images()
-    steps = list(model.stream(photos.images))
-    for index, name in enumerate(("A pagoda", "A dahlia")):
-        print(name)
-        for step in steps:
-            assert step.coarse_names and step.coarse_probabilities is not None
-            print(
-                f"  {step.macs / 1e6:.0f} M multiply-adds: "
-                f"{step.names[index]} {np.max(step.probabilities[index]):.0%}, "
-                f"{step.coarse_names[index]} {np.max(step.coarse_probabilities[index]):.0%}"
-            )
+    print("\nThe shipped CIFAR-100 classifier, on a photo of a rocket:")
+    for step in fbjax.load("cifar100").stream(Path(__file__).with_name("rocket.jpg")):
+        print(
+            f"  {step.macs / 1e6:.0f} M multiply-adds: {step.names[0]} {step.probabilities.max():.0%}"
+        )
 
 
 def _show_sorter() -> None:

@@ -1,6 +1,6 @@
 """Runs a classifier or a pose estimator on image files or folders, or a sorter on digits.
 
-python -m experiments.predict --model=cifar100 [--min_accuracy=0.9] PHOTO_OR_FOLDER...
+python -m experiments.predict --model=imagenet [--max_drop=0.02] PHOTO_OR_FOLDER...
 python -m experiments.predict --model=sorter [--trace] 3 9 5 4
 """
 
@@ -16,19 +16,23 @@ import numpy as np
 
 from experiments.command import Command, run, show_skipped
 from fbjax.classification.classifier import Classifier
-from fbjax.data.image_files import display_name, find_images, read_image
+from fbjax.data.image_files import display_name, find_images
 from fbjax.errors import DataError, require
 from fbjax.modular.sorting.sorter import Move, Sorter
 from fbjax.pose.estimator import PoseEstimator
 from fbjax.tasks import load
 
-_OPTIONS = ("max_drop", "min_accuracy", "max_macs", "deadline", "confidence")
+_OPTIONS = (
+    *("max_drop", "min_accuracy", "confidence", "on_average"),
+    *("min_confidence", "max_macs", "deadline"),
+)
+_MODELS = "imagenet, cifar100, sorter, or a run's folder"
 _FILES_AT_ONCE = 1024
 
 
 def _build_command() -> Command:
     command = Command(__doc__)
-    command.flag("model", str, "", "A shipped model's name (cifar100, sorter), or a run's folder.")
+    command.flag("model", str, "", f"The model: {_MODELS}.")
     command.flag("json", bool, False, "Print JSON instead of a table.")
     command.flag("trace", bool, False, "Show every step of a sorter, or iteration of a classifier.")
     command.flag(
@@ -45,6 +49,8 @@ def _build_command() -> Command:
         "deadline", float, None, f"Seconds for each {_FILES_AT_ONCE} images, with compiling."
     )
     command.flag("confidence", float, None, "The chance that those promises hold; 0.9 by default.")
+    command.flag("on_average", bool, False, "A weaker promise, which needs fewer images.")
+    command.flag("min_confidence", float, None, "Stop at this probability, with no promise.")
     return command
 
 
@@ -113,10 +119,11 @@ def _print_answers(rows: Iterable[dict[str, Any]], model: Classifier) -> None:
 def _classify(model: Classifier, inputs: list[str], values: Any) -> int:
     options = {name: values[name].value for name in _OPTIONS if values[name].present}
     require(not (options and values.trace), "--trace shows every iteration, so it takes no limit.")
-    model.classify([], **options)  # Refuses impossible options before anything is printed.
+    # This also refuses impossible options before anything is printed.
+    if promise := model.classify([], **options).promise:
+        print(f"Promise: {promise}", file=sys.stderr)
     skipped: list[str] = []
-    size, stretch = model.pixels.size, model.pixels.stretch
-    files = _readable(inputs, lambda path: read_image(path, size, stretch), skipped)
+    files = _readable(inputs, model.pixels.read, skipped)
 
     def rows() -> Iterator[dict[str, Any]]:
         while chunk := list(itertools.islice(files, _FILES_AT_ONCE)):
@@ -180,7 +187,7 @@ def main(arguments: list[str]) -> int:
     command = _build_command()
     # A negative number would be taken for a flag.
     inputs = command.parse([f" {a}" if re.match(r"-[0-9]", a) else a for a in arguments])
-    require(command.values.model, "Give --model: cifar100, sorter, or a run's folder.")
+    require(command.values.model, f"Give --model: {_MODELS}.")
     model = load(command.values.model)
     for name in () if isinstance(model, Classifier) else _OPTIONS:
         require(not command.values[name].present, f"--{name} is for classifiers only.")

@@ -39,13 +39,16 @@ class TrainingCommand(Command):
     def data_flags(self, source: str) -> None:
         """Defines the flags of a command that reads images."""
         self.flag("source", str, "", source)
-        self.flag("data_dir", str, "", "The TFDS cache; by default ~/tensorflow_datasets.")
+        self.flag("data_dir", str, "", "The cache; by default ~/tensorflow_datasets.")
+
+    def _default_for(self, arguments: Sequence[str]) -> str:
+        return self.default_preset
 
     def parse(self, arguments: Sequence[str]) -> list[str]:
         from_files = Counter(self.expand(arguments)) - Counter(arguments)
         described = any(flag.startswith(f"--{self._defining_flag}=") for flag in from_files)
         named = any(flag.startswith("--preset") for flag in arguments)
-        default = [] if described or named else [f"--preset={self.default_preset}"]
+        default = [] if described or named else [f"--preset={self._default_for(arguments)}"]
         extra = super().parse([*default, *arguments])
         require(not extra, f"Unexpected argument {extra[:1]}. Flags are written --name=value.")
         require(self.values.workdir, "Give --workdir, a folder for the run.")
@@ -85,9 +88,12 @@ class TrainingCommand(Command):
                 coordinator_bind_address=values.coordinator if own else None,
             )
 
+    def show_tables(self, run: SavedRun) -> None:
+        """Prints a run's main figures."""
+        print(report_section(run.results["task"]).summary(run).text())
+
     def show_results(self) -> None:
         """Prints the run's main figures, and where its report is."""
         if is_primary():
-            run = SavedRun.read(self.workdir)
-            print(report_section(run.results["task"]).summary(run).text())
+            self.show_tables(SavedRun.read(self.workdir))
             print(f"Report: {os.path.abspath(self.workdir / 'report.html')}")

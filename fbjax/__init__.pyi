@@ -9,6 +9,7 @@ from .classification.export import export_onnx as export_onnx
 from .classification.image_data import ImageData as ImageData
 from .classification.losses import Objective as Objective
 from .classification.losses import feedback_loss as feedback_loss
+from .classification.pretrained.settings import PretrainedSettings as PretrainedSettings
 from .classification.settings import ClassifierSettings as ClassifierSettings
 from .classification.taxonomy import Taxonomy as Taxonomy
 from .classification.trainer import train_classifier as train_classifier

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fbjax.classification.policy import Costs, Policy
 from fbjax.classification.taxonomy import Taxonomy
 
 
@@ -47,13 +48,17 @@ class Answers:
       names: A class, a group, or None.
       levels: 'fine', 'coarse' or None, to match.
       confidences: The answer's probability. With no answer, that of the best one withheld.
-      iterations: How many each image ran, counted from 1.
+      iterations: The one that gave each answer, counted from 1.
+      macs: The multiply-adds spent on each image. A skipped iteration costs none.
+      promise: What `max_drop` and `min_accuracy` guarantee, in words. Without them it is empty.
     """
 
     names: list[str | None]
     levels: list[str | None]
     confidences: np.ndarray
     iterations: np.ndarray
+    macs: np.ndarray
+    promise: str
 
     def __len__(self) -> int:
         return len(self.names)
@@ -63,14 +68,16 @@ class Answers:
         cls,
         stopped: Iterable[tuple[np.ndarray, int, np.ndarray]],
         taxonomy: Taxonomy,
-        threshold: float,
+        policy: Policy,
+        costs: Costs,
     ) -> "Answers":
-        """Gives the most specific answer whose probability reaches `threshold`.
+        """Gives the most specific answer whose probability reaches `policy.answer_at`.
 
         Args:
           stopped: Positions, their count of iterations and their probabilities, in any order.
         """
         rows: dict[int, tuple[str | None, str | None, float, int]] = {}
+        threshold = policy.answer_at
         for positions, iterations, fine in stopped:
             coarse = taxonomy.coarse_probabilities(fine)
             best = (positions, fine.argmax(-1), fine.max(-1), coarse.argmax(-1), coarse.max(-1))
@@ -82,4 +89,6 @@ class Answers:
                 else:
                     rows[position] = (None, None, q, iterations)
         columns: list[list] = [[rows[i][field] for i in range(len(rows))] for field in range(4)]
-        return cls(columns[0], columns[1], np.array(columns[2], float), np.array(columns[3], int))
+        confidences, ran = np.array(columns[2], float), np.array(columns[3], int)
+        macs = costs.along(policy.iterations)[ran - 1]
+        return cls(columns[0], columns[1], confidences, ran, macs, policy.promise)

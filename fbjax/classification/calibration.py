@@ -1,14 +1,17 @@
-"""Thresholds with finite-sample guarantees, by Learn-then-Test (Angelopoulos et al., 2021).
+"""Thresholds with finite-sample guarantees.
 
-Each candidate threshold is a hypothesis, "this one breaks the promise". They are tested on
-held-out images in a fixed order, from cautious to bold, until one is not rejected. The chance of
-accepting any threshold that breaks the promise is then at most that of one test's error.
+In Learn-then-Test (Angelopoulos et al., 2021), each candidate threshold is a hypothesis, "this one
+breaks the promise". They are tested on held-out images in a fixed order, from cautious to bold,
+until one is not rejected. The chance of accepting any threshold that breaks the promise is then at
+most that of one test's error. Conformal risk control (Angelopoulos et al., 2022) needs fewer
+images, and keeps its promise only on average over the draw of them.
 
 It is assumed that the held-out images and the future ones are drawn independently from the same
 distribution, and that nothing about the model was chosen with the held-out ones.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +46,10 @@ class Outcomes(NamedTuple):
             coarse.argmax(-1) == taxonomy.coarse_of[labels],
         )
 
+    def rows(self, iterations: Sequence[int]) -> "Outcomes":
+        """Those of some iterations."""
+        return Outcomes(*(x[list(iterations)] for x in self))
+
     def halves(self) -> tuple["Outcomes", "Outcomes"]:
         """Two disjoint random halves, the same at every call."""
         parts = np.array_split(np.random.RandomState(0).permutation(self.fine_right.shape[1]), 2)
@@ -56,11 +63,26 @@ class Outcomes(NamedTuple):
         return Outcomes(*(np.take_along_axis(x, confident.argmax(0)[None], 0) for x in self))
 
 
-def _too_few(promise: str, needed: float, count: int, parts: int) -> CalibrationError:
+def _too_few(
+    promise: str, needed: float, count: int, parts: int, more_ways: str = ""
+) -> CalibrationError:
     return CalibrationError(
-        f"{promise} needs at least {parts * math.ceil(needed):,} calibration images at this "
-        f"confidence, and has {parts * count:,}. Ask for less, or call `calibrate` with more."
+        f"{promise} needs at least {parts * math.ceil(needed):,} calibration images, and has "
+        f"{parts * count:,}. Ask for less, or call `calibrate` with more.{more_ways}"
     )
+
+
+def _fewest_on_average(max_drop: float) -> int:
+    return math.ceil(1 / max_drop) - 1
+
+
+def _drops(outcomes: Outcomes, threshold: float, skippable: bool) -> np.ndarray:
+    """For each image, 1 if stopping early spoils its answer, and -1 if that mends it."""
+    right = outcomes.fine_right.astype(int)
+    if not skippable or len(right) == 1:
+        return right[-1] - outcomes.at_exit(threshold).fine_right[0]
+    # The worst case over the iterations that may be skipped, so the same images may choose them.
+    return ((right[-1] - right) * (outcomes.fine_confidence >= threshold))[:-1].max(0)
 
 
 def _evidence(values: np.ndarray, counts: np.ndarray, max_drop: float) -> float:
@@ -73,11 +95,14 @@ def _evidence(values: np.ndarray, counts: np.ndarray, max_drop: float) -> float:
     return float(scipy.special.logsumexp(wealth) - np.log(len(_STAKES)))
 
 
-def exit_threshold(outcomes: Outcomes, max_drop: float, confidence: float, parts: int = 1) -> float:
+def exit_threshold(
+    outcomes: Outcomes, max_drop: float, confidence: float, parts: int = 1, skippable: bool = False
+) -> float:
     """The lowest confidence at which stopping costs at most `max_drop` of accuracy.
 
     It is infinite, so that no image stops early, if no threshold can be shown to be safe.
     `parts` is the number of tests that the images were shared among, for the error message.
+    With `skippable`, the threshold is safe whichever early iterations are left out.
     """
     count, needed = outcomes.fine_right.shape[1], -math.log(1 - confidence)
     fewest, most = 0, 2**62  # Bisects for the number of images that would do, if none dropped.
@@ -86,15 +111,34 @@ def exit_threshold(outcomes: Outcomes, max_drop: float, confidence: float, parts
         enough = _evidence(np.zeros(1), np.array([middle]), max_drop) >= needed
         fewest, most = (fewest, middle) if enough else (middle, most)
     if count < most:
-        raise _too_few(f"max_drop={max_drop}", most, count, parts)
+        ways = (
+            " They need no labels. Or pass on_average=True, a weaker promise that needs "
+            f"{parts * _fewest_on_average(max_drop):,}, or min_confidence, which makes none."
+        )
+        raise _too_few(f"max_drop={max_drop}", most, count, parts, ways)
     safe = math.inf
     for threshold in _THRESHOLDS:
-        drops = outcomes.fine_right[-1].astype(int) - outcomes.at_exit(threshold).fine_right[0]
-        values, counts = np.unique(drops, return_counts=True)
+        values, counts = np.unique(_drops(outcomes, threshold, skippable), return_counts=True)
         if _evidence(values, counts, max_drop) < needed:
             break
         safe = float(threshold)
     return safe
+
+
+def average_exit_threshold(outcomes: Outcomes, max_drop: float, parts: int = 1) -> float:
+    """The lowest confidence at which (images harmed + 1) / (images + 1) <= `max_drop`.
+
+    The loss must fall as the threshold rises. So an image counts as harmed if its last answer is
+    right and any confident iteration's is wrong, and an answer that stopping mends earns nothing.
+    That also covers every choice of iterations to skip.
+    """
+    right, count = outcomes.fine_right, outcomes.fine_right.shape[1]
+    if count < (fewest := _fewest_on_average(max_drop)):
+        ways = " They need no labels. Or pass min_confidence, which makes no promise."
+        raise _too_few(f"max_drop={max_drop} on average", fewest, count, parts, ways)
+    harmed_up_to = np.where(right[-1] & ~right, outcomes.fine_confidence, 0).max(0)
+    allowed = max(math.floor(max_drop * (count + 1)) - 1, 0)
+    return float(np.nextafter(np.sort(harmed_up_to)[::-1][allowed], np.float32(np.inf)))
 
 
 def answer_threshold(

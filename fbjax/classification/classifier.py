@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -13,9 +14,11 @@ import numpy as np
 
 from fbjax import storage
 from fbjax.classification.answers import Answers, Step
-from fbjax.classification.calibration import Outcomes, answer_threshold, exit_threshold
+from fbjax.classification.calibration import Outcomes
+from fbjax.classification.policy import Calibration, Costs, Policy, Request, choose_policy
 from fbjax.classification.stepper import Batch, Stepper
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.array_cache import image_key
 from fbjax.data.image_files import display_name
 from fbjax.data.inputs import Images, each_image
 from fbjax.data.pixels import PixelFormat
@@ -27,16 +30,19 @@ from fbjax.networks.protocol import Variables
 from fbjax.networks.saving import SavedNetwork, pack_network
 from fbjax.settings import from_dict
 
+_log = logging.getLogger(__name__)
+_NO_KEYS = np.zeros(0, np.uint64)
+
 
 class Classifier:
     """Made by `fbjax.load`.
 
     Its methods take images as uint8 [N, H, W, 3], as a list of paths or of uint8 [H, W, 3]
-    arrays, or as one file or folder. Each is cropped to its central square and resized, or for a
-    Cars model stretched.
+    arrays, or as one file or folder. Each is cropped or stretched to a square, as in training.
 
     Attributes:
-      architecture: The settings of a built-in network, or None for a network of your own.
+      architecture: The settings of a built-in network. None for a network of your own, or for
+        one over a pretrained backbone.
       taxonomy, pixels: Its classes, and the form of its input.
     """
 
@@ -48,14 +54,16 @@ class Classifier:
         taxonomy: Taxonomy,
         pixels: PixelFormat,
         variables: Variables,
-        outcomes: Outcomes | None = None,
+        calibration: Calibration | None = None,
+        trained_on: np.ndarray = _NO_KEYS,
     ):
         self.architecture = spec if isinstance(spec, Architecture) else None
         self.taxonomy, self.pixels = taxonomy, pixels
         self.network = build_network(spec, len(taxonomy.class_names))
-        self._spec, self._variables, self._outcomes = spec, variables, outcomes
+        self._spec, self._variables, self._calibration = spec, variables, calibration
+        self._trained_on = trained_on  # Each training image's `image_key`, where they are known.
         self._stepper = Stepper(self.network, variables, pixels)
-        self._thresholds = functools.lru_cache(self._find_thresholds)
+        self._policy = functools.lru_cache(self._choose_policy)
 
     @property
     def variables(self) -> Variables:
@@ -75,7 +83,11 @@ class Classifier:
     @functools.cached_property
     def macs(self) -> list[int]:
         """Multiply-adds for one image up to the end of each iteration."""
-        return cost.count_macs(self.network, self.pixels.size)
+        return cost.count_macs(self.network, self.pixels.side, variables=self._variables)
+
+    @property
+    def _costs(self) -> Costs:
+        return Costs(tuple(self.macs), self.network.skippable)
 
     def _count(self, iterations: int | None) -> int:
         if iterations is None:
@@ -108,7 +120,7 @@ class Classifier:
         count = self._count(iterations)
         macs = self.macs
         if count > len(macs):
-            macs = cost.count_macs(self.network, self.pixels.size, count)
+            macs = cost.count_macs(self.network, self.pixels.side, count)
         batches = list(self._stepper.batches(each_image(images, self.pixels)))
         return (
             Step.of(t + 1, macs[t], probabilities, self.taxonomy)
@@ -124,8 +136,10 @@ class Classifier:
         max_macs: float | None = None,
         deadline: float | None = None,
         confidence: float = 0.9,
+        on_average: bool = False,
+        min_confidence: float | None = None,
     ) -> Answers:
-        """Answers once for each image: by default with its class after every iteration.
+        """Answers once for each image: by default with the last iteration's class.
 
         Args:
           images: See the class.
@@ -137,69 +151,95 @@ class Classifier:
             judging by the pace of the one before. The first always runs, and compiling counts.
           confidence: The chance, over the draw of the calibration images, that the promises of
             `max_drop` and `min_accuracy` hold for images like them.
+          on_average: Promise `max_drop` only on average over that draw, which takes far fewer
+            images. A model that was calibrated by cross-validation needs this for any promise.
+          min_confidence: Stop each image once its class is this probable. It promises nothing.
         """
         started = time.monotonic()
         shares = {"max_drop": max_drop, "min_accuracy": min_accuracy, "confidence": confidence}
         for name, share in shares.items():
             require(share is None or 0 < share < 1, f"{name} must be between 0 and 1, not {share}.")
+        require(
+            min_confidence is None or 0 <= min_confidence <= 1,
+            f"min_confidence must be from 0 to 1, not {min_confidence}.",
+        )
+        require(
+            min_confidence is None or (max_drop is None and deadline is None),
+            "min_confidence decides when to stop, so it cannot go with max_drop or a deadline.",
+        )
+        require(
+            not on_average or max_drop or min_accuracy,
+            "on_average weakens a promise, so it needs max_drop or min_accuracy.",
+        )
         require(deadline is None or deadline >= 0, f"deadline must be 0 or more, not {deadline}.")
         require(
             max_drop is None or (max_macs is None and deadline is None),
             "max_drop may need every iteration, so it cannot go with max_macs or a deadline.",
         )
-        count = self.network.iterations
+        count, costs = self.network.iterations, self._costs
         if max_macs is not None:
-            count = sum(macs <= max_macs for macs in self.macs)
+            alone = [costs.along(costs.to_reach(t))[t] for t in range(count)]
+            in_turn = deadline is not None or min_confidence is not None
+            count = sum(macs <= max_macs for macs in (self.macs if in_turn else alone))
             require(count, f"max_macs={max_macs:g} is below one iteration's {self.macs[0]:,}.")
 
-        stop_at, answer_at = self._thresholds(max_drop, min_accuracy, confidence, count)
-        pixels = each_image(images, self.pixels)
+        request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence)
+        policy, pixels = self._policy(request, int(count)), each_image(images, self.pixels)
         if deadline is None:
-            stopped = self._stepper.exit_early(pixels, stop_at, count)
-            return Answers.gather(stopped, self.taxonomy, answer_at)
+            stopped = self._stepper.exit_early(pixels, policy.stop_at, policy.iterations)
+            return Answers.gather(stopped, self.taxonomy, policy, costs)
 
         steps = self._iterate(list(self._stepper.batches(pixels)), count)
-        costs = np.diff([0, *self.macs, self.macs[-1]])
+        each = np.diff([0, *self.macs, self.macs[-1]])
         before, count = time.monotonic(), 0
         for probabilities in steps:  # noqa: B007 - The last one is the answer.
             now, count = time.monotonic(), count + 1
-            if now + (now - before) * costs[count] / costs[count - 1] > started + deadline:
+            if now + (now - before) * each[count] / each[count - 1] > started + deadline:
                 break
             before = now
         try:
-            _, answer_at = self._thresholds(None, min_accuracy, confidence, count)
+            policy = self._policy(request, count)._replace(iterations=tuple(range(count)))
         except CalibrationError:  # Time ran out before the model could keep its promise.
-            answer_at = math.inf
+            policy = Policy(tuple(range(count)), answer_at=math.inf)
         last = (np.arange(len(probabilities)), count, probabilities)
-        return Answers.gather([last], self.taxonomy, answer_at)
+        return Answers.gather([last], self.taxonomy, policy, costs)
 
-    def _find_thresholds(
-        self, max_drop: float | None, min_accuracy: float | None, confidence: float, count: int
-    ) -> tuple[float, float]:
-        """The confidence at which an image stops, and that at which an answer is given."""
-        if max_drop is None and min_accuracy is None:
-            return math.inf, 0
-        if self._outcomes is None:
-            raise CalibrationError(
-                "This model has no calibration. Call `calibrate`, or train with a "
-                "--calibration_share above 0."
-            )
-        for_exit = for_answers = Outcomes(*(x[:count] for x in self._outcomes))
-        parts = (max_drop is not None) + (min_accuracy is not None)
-        if parts == 2:  # The second test must not see the images that chose the first threshold.
-            for_exit, for_answers = for_exit.halves()
-        each, stop_at = 1 - (1 - confidence) / parts, math.inf
-        if max_drop is not None:
-            stop_at = exit_threshold(for_exit, max_drop, each, parts)
-        if min_accuracy is None:
-            return stop_at, 0
-        return stop_at, answer_threshold(for_answers.at_exit(stop_at), min_accuracy, each, parts)
+    def _choose_policy(self, request: Request, count: int) -> Policy:
+        return choose_policy(request, self._calibration, self._costs, count)
 
-    def calibrate(self, images: Images, labels: Sequence[int | str] | np.ndarray) -> None:
+    def calibrate(
+        self, images: Images, labels: Sequence[int | str] | np.ndarray | None = None
+    ) -> None:
         """Replaces the calibration, using images that the model never trained on.
 
-        `labels` holds class names or indices. `save` keeps the result.
+        `labels` holds class names or indices. Without them, the model can promise `max_drop` but
+        not `min_accuracy`. `save` keeps the result.
         """
+        truth = None if labels is None else self._label_indices(labels)
+        keys: list[int] = []
+
+        def noting_keys() -> Iterator[np.ndarray]:
+            for image in each_image(images, self.pixels):
+                keys.append(image_key(image))
+                yield image
+
+        probabilities = self.probabilities(noting_keys())
+        if truth is not None and len(truth) != len(keys):
+            raise DataError(
+                f"Calibration needs one label for each image, and got {len(truth)} for {len(keys)}."
+            )
+        new = ~np.isin(np.array(keys, np.uint64), self._trained_on)
+        if not new.any():
+            found = f"it was trained on all {len(keys):,} of these" if keys else "got none"
+            raise DataError(f"Calibration needs images that are new to the model, and {found}.")
+        if not new.all():
+            _log.warning("Warning: left out %d images that the model trained on.", (~new).sum())
+        targets = probabilities[-1].argmax(-1) if truth is None else truth
+        outcomes = Outcomes.of(probabilities[:, new], targets[new], self.taxonomy)
+        self._calibration = Calibration(outcomes, labelled=truth is not None)
+        self._policy.cache_clear()
+
+    def _label_indices(self, labels: Sequence[int | str] | np.ndarray) -> np.ndarray:
         index: dict[Any, int] = {i: i for i in range(len(self.class_names))}
         index |= {display_name(name): i for i, name in enumerate(self.class_names)}
         given = [
@@ -207,26 +247,23 @@ class Classifier:
         ]
         if unknown := [label for label in given if label not in index]:
             raise DataError(f"The label {unknown[0]!r} is not one of this model's classes.")
-        probabilities = self.probabilities(images)
-        if not given or probabilities.shape[1] != len(given):
-            raise DataError(
-                f"Calibration needs one label for each image, and got {len(given)} for "
-                f"{probabilities.shape[1]}."
-            )
-        indices = np.array([index[label] for label in given])
-        self._outcomes = Outcomes.of(probabilities, indices, self.taxonomy)
-        self._thresholds.cache_clear()
+        return np.array([index[label] for label in given], int)
 
     def save(self, folder: str | Path) -> None:
         """Writes a folder for `fbjax.load`. It replaces a saved model there, and nothing else."""
-        network, arrays = pack_network(self._spec, self.network, self.variables, self.pixels.size)
+        network, arrays = pack_network(self._spec, self.network, self.variables, self.pixels.side)
         description = {
             "kind": self.KIND,
             "network": network,
             "taxonomy": dataclasses.asdict(self.taxonomy),
             "pixels": dataclasses.asdict(self.pixels),
         }
-        arrays |= storage.flatten_by_name({"outcomes": self._outcomes})
+        if self._calibration:
+            about = self._calibration._asdict()
+            arrays |= storage.flatten_by_name({"outcomes": about.pop("outcomes")})
+            description["calibration"] = about
+        if len(self._trained_on):
+            arrays["trained_on"] = self._trained_on
         storage.write_model(Path(folder), storage.Bundle(description, arrays))
 
     @classmethod
@@ -242,22 +279,27 @@ class SavedClassifier(NamedTuple):
     network: SavedNetwork
     taxonomy: Taxonomy
     pixels: PixelFormat
-    outcomes: Outcomes | None
+    calibration: Calibration | None
+    trained_on: np.ndarray
 
     @classmethod
     def read(cls, bundle: storage.Bundle, folder: Path) -> "SavedClassifier":
         """Parses a model's contents."""
         saved, arrays = bundle.description, dict(bundle.arrays)
         kept = [arrays.pop(key) for x in Outcomes._fields if (key := f"outcomes.{x}") in arrays]
+        trained_on = arrays.pop("trained_on", _NO_KEYS)
         return cls(
             SavedNetwork.read(storage.Bundle(saved, arrays), folder),
             from_dict(Taxonomy, saved["taxonomy"]),
             from_dict(PixelFormat, saved["pixels"]),
-            Outcomes(*kept) if kept else None,
+            Calibration(Outcomes(*kept), **saved.get("calibration", {})) if kept else None,
+            trained_on,
         )
 
     def restore(self, module: nn.Module | None) -> Classifier:
         """The model. `module` is the user's own network, if it was trained with one."""
         classes = len(self.taxonomy.class_names)
-        spec, variables = self.network.restore(module, classes, self.pixels.size)
-        return Classifier(spec, self.taxonomy, self.pixels, variables, self.outcomes)
+        spec, variables = self.network.restore(module, classes, self.pixels.side)
+        return Classifier(
+            spec, self.taxonomy, self.pixels, variables, self.calibration, self.trained_on
+        )

@@ -95,6 +95,7 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
         "iterations": model.network.iterations,
         "image_size": model.pixels.size,
         "stretch": model.pixels.stretch,
+        "resample": model.pixels.resample,
         "macs": model.macs,
         "class_names": model.class_names,
         "group_names": model.taxonomy.group_names,

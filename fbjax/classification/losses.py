@@ -33,6 +33,17 @@ class Objective(Settings):
         super().__post_init__()
         require(self.curriculum != 1, "A curriculum needs at least 2 iterations; 0 turns it off.")
 
+    def check(self, iterations: int, taxonomy: Taxonomy | None = None) -> None:
+        """Refuses a curriculum that is longer than the network, or that the classes cannot give."""
+        require(
+            self.curriculum <= iterations,
+            f"curriculum={self.curriculum} ends after the network's {iterations} iterations.",
+        )
+        require(
+            taxonomy is None or taxonomy.group_names or not self.curriculum,
+            "The curriculum needs groups of classes, and this data has none. Set curriculum to 0.",
+        )
+
 
 def iteration_weights(iterations: int, objective: Objective) -> np.ndarray:
     """Eq. 4's gamma ** t for t = 1 to T, with all but the last zeroed if so asked."""

@@ -54,3 +54,9 @@ def timed_tsne(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray
     tsne = TSNE(perplexity=min(30, len(points) / 4), init="random", max_iter=500, random_state=0)
     embedded = tsne.fit_transform(points).reshape(len(features), len(chosen), 2)
     return {"tsne_points": embedded, "tsne_labels": labels[chosen]}
+
+
+def samples(features: np.ndarray, images: ImageSet, taxonomy: Taxonomy) -> dict[str, np.ndarray]:
+    """What the report needs for both figures."""
+    features = np.asarray(features, np.float32)
+    return neighbours(features, images, taxonomy) | timed_tsne(features, images.labels)

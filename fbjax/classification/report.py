@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fbjax.classification import representations
+from fbjax.classification.pretrained import report as early_exit
 from fbjax.networks.families import is_recurrent
 from fbjax.report import curves
 from fbjax.report.charts import Line, Picture, Table, line_chart, percent
@@ -26,7 +27,8 @@ def summary(run: SavedRun) -> Table:
     ]
     caption = f"{run.name}: % of the {results['images']['test']:,} test images of {results['data']}"
     header = ["Depth" if by_depth else "Iteration", "M multiply-adds"]
-    return Table(caption, [*header, *(_COLUMNS[key] for key in keys)], rows)
+    table = Table(caption, [*header, *(_COLUMNS[key] for key in keys)], rows)
+    return early_exit.with_sizes(table, run) if "sizes" in results else table
 
 
 def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) -> Picture:
@@ -45,6 +47,8 @@ def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     tables = list(map(summary, named_by_seed(runs)))
     lead, rest = (tables, []) if len(runs) <= 2 else ([], tables)  # Many would bury the figures.
     yield from lead
+    for run in curves.first_of_each_name(runs):
+        yield from early_exit.parts(run) if "sizes" in run.results else ()
     yield against_depth(runs, "top1", "Test top-1 of each prediction", "Top-1")
     yield curves.against_cost(runs, "top1", "Top-1")
     if grouped := [run for run in runs if run.results["groups"]]:

@@ -37,7 +37,7 @@ def neighbours(run: SavedRun) -> Picture:
             axes.spines[:].set(color=colour, linewidth=4)
         keys = [Patch(color=colour, label=label) for label, colour in reversed(_KINSHIP.items())]
         figure.legend(handles=keys, loc="outside lower center", ncols=3)
-        compared = "features" if depths else "logits"
+        compared = "features" if depths or "sizes" in run.results else "logits"
         return charts.to_picture(f"{run.name}: nearest test images by the {compared}", figure)
 
 

@@ -7,7 +7,6 @@ from fbjax.data.augment import Augmentation
 from fbjax.errors import require
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.building import build_network
-from fbjax.networks.protocol import StepNetwork
 from fbjax.settings import setting
 from fbjax.training.supervised import SupervisedSettings
 
@@ -29,7 +28,7 @@ class ClassifierSettings(SupervisedSettings):
         super().__post_init__()
         network = build_network(self.architecture, outputs=2)
         if self.architecture != Architecture():  # Otherwise a user's network may yet replace it.
-            self.check_curriculum(network)
+            self.objective.check(network.iterations)
         curriculum, last_only = self.objective.curriculum, self.objective.last_only
         starts_with_one_iteration = self.one_iteration_share and network.standalone_iterations
         require(
@@ -39,12 +38,4 @@ class ClassifierSettings(SupervisedSettings):
         require(
             not self.aux_only or (self.init_from and network.auxiliary_heads),
             "aux_only needs init_from and aux_heads.",
-        )
-
-    def check_curriculum(self, network: StepNetwork) -> None:
-        """Refuses one that is longer than this network."""
-        curriculum = self.objective.curriculum
-        require(
-            curriculum <= network.iterations,
-            f"curriculum={curriculum} ends after the network's {network.iterations} iterations.",
         )

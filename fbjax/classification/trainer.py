@@ -16,6 +16,9 @@ from fbjax.classification.classifier import Classifier, SavedClassifier
 from fbjax.classification.image_data import ImageData, sampled_fingerprint
 from fbjax.classification.losses import feedback_loss, iteration_weights
 from fbjax.classification.metrics import classification_metrics
+from fbjax.classification.policy import Calibration
+from fbjax.classification.pretrained.settings import PretrainedSettings
+from fbjax.classification.pretrained.trainer import PretrainedClassification
 from fbjax.classification.settings import ClassifierSettings
 from fbjax.data.augment import augment, cutmix
 from fbjax.data.batches import easy_first_positions
@@ -54,28 +57,22 @@ class Classification(Supervised):
             settings, module = dataclasses.replace(settings, architecture=self.spec), None
         self.settings, self.data, self.module = settings, data, module
         network = build_network(self.spec, classes)
-        settings.check_curriculum(network)
+        settings.objective.check(network.iterations, data.taxonomy)
         require(network.auxiliary_heads or not settings.aux_only, "aux_only needs aux_heads.")
         settings.warn_if_ignored(custom.KIND if module else settings.architecture.network)
-        require(
-            data.taxonomy.group_names or not settings.objective.curriculum,
-            "The curriculum needs groups of classes, and this data has none. Set curriculum to 0.",
-        )
 
         self.fingerprint = data.fingerprint or sampled_fingerprint(data)
         shares = (settings.validation_share, settings.calibration_share)
         train, self.validation, self.calibration = hold_out(data.train, *shares)
         if not len(self.validation):
             raise DataError(f"{data.name} has too few images to hold any out for validation.")
-        pixels = PixelFormat.measure(train)
         self.parent = self._read_parent() if settings.init_from else None
-        if self.parent:
-            pixels = dataclasses.replace(self.parent.pixels, size=pixels.size)
-        pixels = dataclasses.replace(pixels, stretch=data.stretched)
+        like = self.parent.pixels if self.parent else PixelFormat.measure(train)
+        pixels = data.pixel_format(like.mean, like.deviation)
         super().__init__(network, classes, train, pixels)
 
         if module:
-            described = custom.describe(module, classes, pixels.size)
+            described = custom.describe(module, classes, pixels.side)
             self.settings_overrides = {"architecture": described, "one_iteration_share": 0.0}
         if settings.aux_only:
             self.trained_layers = network.auxiliary_heads
@@ -93,7 +90,7 @@ class Classification(Supervised):
         saved = SavedClassifier.read(*read_model(self.settings.order_by, Classifier))
         same_classes = saved.taxonomy.class_names == self.data.taxonomy.class_names
         require(same_classes, f"{self.settings.order_by} was trained on other classes.")
-        teacher = saved.restore(None if saved.network.architecture else self.module)
+        teacher = saved.restore(None if saved.network.built_in else self.module)
         self.fingerprint += "+" + teacher.weights_checksum
         train, every = self.train, np.arange(len(self.train))
         images = (image for part in in_batches(every, 256) for image in train.read(part))
@@ -139,12 +136,12 @@ class Classification(Supervised):
         return {f"val_{name}": score for name, score in scores.items()}
 
     def finish(self, state: TrainState, progress: Progress) -> tuple[Classifier, dict, dict]:
-        taxonomy, test, outcomes = self.data.taxonomy, self.data.test, None
+        taxonomy, test, calibration = self.data.taxonomy, self.data.test, None
         if len(self.calibration):
             probabilities = scipy.special.softmax(self.predict(state, self.calibration).logits, -1)
-            outcomes = Outcomes.of(probabilities, self.calibration.labels, taxonomy)
+            calibration = Calibration(Outcomes.of(probabilities, self.calibration.labels, taxonomy))
         variables = jax.device_get(state.variables)
-        model = Classifier(self.spec, taxonomy, self.pixels, variables, outcomes)
+        model = Classifier(self.spec, taxonomy, self.pixels, variables, calibration)
         splits = {"train": self.train, "validation": self.validation}
         splits |= {"calibration": self.calibration, "test": test}
         logits, features = self.predict(state, test)
@@ -160,21 +157,24 @@ class Classification(Supervised):
             "images": {name: len(images) for name, images in splits.items()},
             "skipped": self.data.skipped,
         }
-        neighbours = probes.neighbours(features, test, taxonomy)
-        return model, results, neighbours | probes.timed_tsne(features, test.labels)
+        return model, results, probes.samples(features, test, taxonomy)
 
     def load_model(self, folder: Path) -> Classifier:
         return load_as(Classifier, folder, self.module)
 
 
 def train_classifier(
-    settings: ClassifierSettings,
+    settings: ClassifierSettings | PretrainedSettings,
     data: ImageData,
     workdir: str | Path,
     *,
     network: nn.Module | None = None,
+    data_dir: str | Path | None = None,
 ) -> dict[str, Any]:
     """Trains or resumes, scores the test split once, fills `workdir` and returns the results.
+
+    With `PretrainedSettings`, the backbone's features are cached in `data_dir`, as a loader's
+    images are.
 
     `network` takes the place of `settings.architecture`. It is a Flax module with an attribute
     `iterations`, whose call takes one step:
@@ -185,4 +185,7 @@ def train_classifier(
     `images` is float32 [N, H, W, 3], centred and scaled. `iteration` is a Python int from 0, and
     `logits` is [N, classes].
     """
+    if isinstance(settings, PretrainedSettings):
+        require(network is None, "network cannot go with a pretrained backbone. Give one.")
+        return loop.train(PretrainedClassification(settings, data, data_dir), workdir)
     return loop.train(Classification(settings, data, network), workdir)

@@ -1,5 +1,6 @@
 """Finding and reading image files as people save them."""
 
+import errno
 import os
 import unicodedata
 import warnings
@@ -18,6 +19,8 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif"}
 _SUFFIXES |= {".tiff", ".ppm", ".pgm", ".pbm"}
 _SUFFIXES |= {".heic", ".heif"}  # Unreadable, but they are photos: better named than passed over.
+# These may pass, as when a network drive drops out, and a skipped image is skipped for good.
+_TRANSIENT_ERRNOS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 
 
 def display_name(name: str) -> str:
@@ -62,6 +65,21 @@ def find_images(
             yield path
 
 
+def read_bytes(path: Path) -> bytes:
+    """A file's content."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot read {display_name(str(path))}: {error.strerror}.") from error
+
+
+def skippable(error: DataError) -> DataError:
+    """Returns the error if the fault is the file's, and raises it if it is the disk's."""
+    if getattr(error.__cause__, "errno", None) in _TRANSIENT_ERRNOS:
+        raise DataError(f"{error} Check the disk, then try again.") from error
+    return error
+
+
 def _to_8_bits(image: Image.Image) -> Image.Image:
     """Pillow would clip these at 255. Only 16-bit images say what their white is."""
     values, tags = np.asarray(image, np.float32), getattr(image, "tag_v2", {})
@@ -85,12 +103,6 @@ def to_rgb(image: Image.Image, upright: bool = True) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-def fit_square(image: Image.Image, size: int, stretch: bool = False) -> np.ndarray:
-    """An RGB image's largest central square, or all of it stretched, as uint8 [size, size, 3]."""
-    resize = Image.Image.resize if stretch else ImageOps.fit
-    return np.asarray(resize(image, (size, size), Image.Resampling.BICUBIC))
 
 
 def open_image(
@@ -122,8 +134,3 @@ def open_image(
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         cause = getattr(error, "strerror", None) or error
         raise DataError(f"Cannot read {name}: {cause}.") from error
-
-
-def read_image(file: str | Path | BinaryIO, size: int, stretch: bool = False) -> np.ndarray:
-    """Reads an upright RGB square."""
-    return fit_square(open_image(file, 8 * size), size, stretch)

@@ -43,16 +43,26 @@ class ImageSet:
         return ImageSet(self.labels[positions], lambda at: self.read(positions[at]), ranks=ranks)
 
 
+def _hold_out_order(images: ImageSet) -> np.ndarray:
+    if images.ranks is not None:
+        return np.argsort(images.ranks, kind="stable")
+    return np.random.RandomState(0).permutation(len(images))  # Its stream is frozen for good.
+
+
+def assign_folds(images: ImageSet, folds: int) -> np.ndarray:
+    """Each image's fold. Every class is dealt out evenly, and so is the whole."""
+    order = _hold_out_order(images)
+    by_class = order[np.argsort(images.labels[order], kind="stable")]
+    return np.argsort(by_class) % folds
+
+
 def hold_out(images: ImageSet, *fractions: float) -> list[ImageSet]:
     """Takes a share of every class for each fraction, and returns the rest, then those shares.
 
     The choice does not depend on a run's seed, so all runs on one data set are comparable.
     A share has at least one image of each class, unless that would leave the class none.
     """
-    part = np.zeros(len(images), int)
-    order = np.random.RandomState(0).permutation(len(images))  # Its stream is frozen for good.
-    if images.ranks is not None:
-        order = np.argsort(images.ranks, kind="stable")
+    part, order = np.zeros(len(images), int), _hold_out_order(images)
     for label in np.unique(images.labels):
         members = order[images.labels[order] == label]
         total = len(members)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from fbjax.data.image_files import find_images, fit_square, read_image, to_rgb
+from fbjax.data.image_files import find_images, to_rgb
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError
 
@@ -50,9 +50,9 @@ def each_image(images: Images, pixels: PixelFormat) -> Iterator[np.ndarray]:
 
     def fitted(item: Path | np.ndarray) -> np.ndarray:
         if isinstance(item, Path):
-            return read_image(item, pixels.size, pixels.stretch)
+            return pixels.read(item)
         if item.shape[:2] == (pixels.size, pixels.size):
             return item
-        return fit_square(Image.fromarray(item), pixels.size, pixels.stretch)
+        return pixels.fit(Image.fromarray(item))
 
     return map(fitted, each_item(images))

@@ -5,23 +5,18 @@ import dataclasses
 import jax
 import numpy as np
 
+from fbjax.data.framing import Framing
 from fbjax.data.image_set import ImageSet
-from fbjax.settings import Settings
 
 _SAMPLE_PIXELS = 2**22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PixelFormat(Settings):
-    """The side of the square images, and each channel's mean and deviation on a scale to 255.
+class PixelFormat(Framing):
+    """The framing of the images, and each channel's mean and deviation on a scale to 255."""
 
-    With `stretch`, a whole image is stretched to that square, and not cropped to its centre.
-    """
-
-    size: int
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
-    stretch: bool = False
 
     @classmethod
     def measure(cls, images: ImageSet) -> "PixelFormat":
@@ -33,6 +28,9 @@ class PixelFormat(Settings):
         return cls(size=size, mean=mean.tolist(), deviation=deviation.tolist())
 
     def normalize(self, images: jax.Array) -> jax.Array:
-        """Maps uint8 images to float32 ones of about zero mean and unit deviation."""
+        """Maps uint8 images to their windows, in float32 of about zero mean and unit deviation."""
+        if self.side < self.size:
+            inside = slice(self.margin, self.margin + self.side)
+            images = images[:, inside, inside]
         mean, deviation = np.array([self.mean, self.deviation], np.float32)
         return (images.astype(np.float32) - mean) / deviation

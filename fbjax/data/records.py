@@ -5,7 +5,6 @@ import functools
 import hashlib
 import io
 import logging
-import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 import tqdm
 
+from fbjax.data.array_cache import cache_folder
 from fbjax.data.image_set import ImageSet
 from fbjax.errors import DataError, FbjaxError, require
 from fbjax.settings import Settings
@@ -42,12 +42,6 @@ class Source(NamedTuple):
 def check_image_size(size: int) -> None:
     """Refuses a side that would make a useless or a vast cache."""
     require(4 <= size <= 1024, f"image_size must be from 4 to 1024, not {size}.")
-
-
-def cache_folder(data_dir: str | Path | None) -> Path:
-    """`data_dir`, or else the folder that TFDS uses by default."""
-    chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    return Path(chosen).expanduser().absolute()
 
 
 def file_state(path: Path) -> tuple[object, ...]:

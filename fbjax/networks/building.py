@@ -7,9 +7,10 @@ from fbjax.networks import custom
 from fbjax.networks.architecture import Architecture, family_config
 from fbjax.networks.families import CLASSIFIERS, Families
 from fbjax.networks.feedback.unrolled import FeedbackNetwork
+from fbjax.networks.pretrained.multiscale import MultiScaleConfig, MultiScaleNetwork
 from fbjax.networks.protocol import StepNetwork
 
-NetworkSpec = Architecture | nn.Module
+NetworkSpec = Architecture | MultiScaleConfig | nn.Module
 
 
 def to_spec(module: nn.Module, outputs: int) -> NetworkSpec:
@@ -25,4 +26,6 @@ def build_network(spec: NetworkSpec, outputs: int, families: Families = CLASSIFI
     """The network, with this many classes or joints."""
     if isinstance(spec, Architecture):
         return families[spec.network].network(family_config(spec, families), outputs)
+    if isinstance(spec, MultiScaleConfig):
+        return MultiScaleNetwork(spec, outputs)
     return custom.CustomNetwork(spec, outputs)

@@ -21,12 +21,18 @@ def count_parameters(variables: Variables) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
-def count_macs(network: StepNetwork, image_size: int, iterations: int | None = None) -> list[int]:
+def count_macs(
+    network: StepNetwork,
+    image_size: int,
+    iterations: int | None = None,
+    variables: Variables | None = None,
+) -> list[int]:
     """Multiply-adds for one image up to the end of each iteration.
 
     It counts convolutions and matrix products, which attention and resizing are made of too.
+    `variables` only saves the time of finding their shapes.
     """
-    variables = protocol.variable_shapes(network, image_size)
+    variables = variables or protocol.variable_shapes(network, image_size)
     image = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.float32)
     carry, costs, count = None, [], iterations or network.iterations
     for iteration in range(min(count, protocol.distinct_steps(network))):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from fbjax import storage
-from fbjax.errors import require
+from fbjax.errors import SettingsError, require
 from fbjax.networks.architecture import Architecture, family_config
 from fbjax.networks.building import NetworkSpec
+from fbjax.networks.pretrained.multiscale import MultiScaleConfig
 from fbjax.networks.protocol import Variables
 from fbjax.networks.saving import SavedNetwork
 
@@ -21,15 +22,19 @@ _FREE_TO_CHANGE = (
 
 def require_same_network(spec: NetworkSpec, parent: SavedNetwork, name: str) -> None:
     """Refuses settings under which the parent's variables would mean something else."""
-    if parent.architecture is None or not isinstance(spec, Architecture):
-        remedy = "leave out `network`" if parent.architecture else "pass its `network` in Python"
+    if isinstance(parent.built_in, MultiScaleConfig):
+        raise SettingsError(
+            f"{name} has a pretrained backbone, so init_from cannot take it. Train with --backbone."
+        )
+    if parent.built_in is None or not isinstance(spec, Architecture):
+        remedy = "leave out `network`" if parent.built_in else "pass its `network` in Python"
         require(
-            not (parent.architecture or isinstance(spec, Architecture)),
+            not (parent.built_in or isinstance(spec, Architecture)),
             f"To fine-tune {name}, {remedy}.",
         )
         return
-    mine, theirs = vars(spec), vars(parent.architecture)
-    names = ("network", *vars(family_config(parent.architecture)))
+    mine, theirs = vars(spec), vars(parent.built_in)
+    names = ("network", *vars(family_config(parent.built_in)))
     differing = [k for k in names if mine[k] != theirs[k] and k not in _FREE_TO_CHANGE]
     require(
         not differing,
@@ -62,13 +67,13 @@ def inherit_variables(
     for name, old in parent.arrays.items():
         if name not in arrays:
             # A built-in network may drop an auxiliary head. In a user's, this is other code.
-            require(parent.architecture, f"The network lacks {name}, which {parent.folder} has.")
+            require(parent.built_in, f"The network lacks {name}, which {parent.folder} has.")
             continue
         shape = arrays[name].shape
         resized = {pair for pair in zip(old.shape, shape, strict=False) if pair[0] != pair[1]}
         if name.rpartition(".")[0] in output_layers or (classes and resized == {classes}):
             continue
-        if parent.architecture and name.startswith("batch_stats."):
+        if parent.built_in and name.startswith("batch_stats."):
             old = np.take(old, range(shape[0]), 0, mode="clip")  # A row for each iteration.
         require(
             old.shape == shape,

@@ -59,6 +59,11 @@ class StepNetwork(nn.Module):
         return 0
 
     @property
+    def skippable(self) -> bool:
+        """Whether every step ignores its carry, so that any of them can be left out."""
+        return False
+
+    @property
     def remat(self) -> bool:
         """Whether to recompute each iteration in the backward pass."""
         return False

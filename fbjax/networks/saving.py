@@ -17,6 +17,8 @@ from fbjax.networks import custom
 from fbjax.networks.architecture import Architecture, family_config, ignored_settings
 from fbjax.networks.building import NetworkSpec, build_network, to_spec
 from fbjax.networks.families import CLASSIFIERS, Families
+from fbjax.networks.pretrained.checkpoint import own_classifier
+from fbjax.networks.pretrained.multiscale import MultiScaleConfig
 from fbjax.networks.protocol import StepNetwork, Variables, predict, variable_shapes
 from fbjax.settings import from_dict
 
@@ -40,6 +42,8 @@ def pack_network(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """What a model's manifest holds under 'network', and the arrays by name."""
     arrays = storage.flatten_by_name(variables)
+    if isinstance(spec, MultiScaleConfig):
+        return {"kind": spec.KIND, "config": spec.to_json()}, arrays
     if not isinstance(spec, Architecture):
         sample = {_SAMPLE: _sample_logits(network, variables, image_size)}
         return {"kind": custom.KIND, "iterations": network.iterations}, arrays | sample
@@ -55,14 +59,14 @@ class SavedNetwork(NamedTuple):
     """Undoes `pack_network`.
 
     Attributes:
-      architecture: None for a user's own network.
+      built_in: None for a user's own network.
       arrays: The variables, by their dotted names.
       sample_logits: [iterations, 1, classes], for a user's own network.
     """
 
     folder: Path
     families: Families
-    architecture: Architecture | None
+    built_in: Architecture | MultiScaleConfig | None
     arrays: Mapping[str, np.ndarray]
     sample_logits: np.ndarray | None = None
 
@@ -77,6 +81,11 @@ class SavedNetwork(NamedTuple):
         elif (saved := description["network"])["kind"] == custom.KIND:
             sample = arrays.pop(_SAMPLE)
             return cls(folder, families, None, arrays, sample)
+        elif saved["kind"] == MultiScaleConfig.KIND:
+            config = MultiScaleConfig.from_json(saved["config"])
+            if source := saved.get("download"):  # A shipped model, too large to ship whole.
+                arrays |= storage.flatten_by_name({"params": own_classifier(config, **source)})
+            return cls(folder, families, config, arrays)
         else:
             choices = {family.config.KIND: name for name, family in families.items()}
             if saved["kind"] not in choices:
@@ -88,14 +97,14 @@ class SavedNetwork(NamedTuple):
         self, module: nn.Module | None, outputs: int, image_size: int
     ) -> tuple[NetworkSpec, Variables]:
         """The network and its variables. `module` is what the user passed as `network=`."""
-        spec = self.architecture if module is None else to_spec(module, outputs)
+        spec = self.built_in if module is None else to_spec(module, outputs)
         if spec is None:
             raise SettingsError(
                 f"{self.folder} was trained with a network of your own, and holds no code. "
                 "Open it in Python, with fbjax.load(folder, network=...)."
             )
         require(
-            self.architecture in (None, spec),
+            self.built_in in (None, spec),
             f"{self.folder} holds a built-in network. Load it without `network`.",
         )
         network = build_network(spec, outputs, self.families)

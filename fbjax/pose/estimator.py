@@ -115,5 +115,5 @@ class PoseEstimator:
         pixels = from_dict(PixelFormat, bundle.description["pixels"])
         saved = SavedNetwork.read(bundle, folder, HOURGLASSES)
         _, variables = saved.restore(None, len(JOINTS), pixels.size)
-        assert saved.architecture
-        return cls(saved.architecture, pixels, variables)
+        assert isinstance(saved.built_in, Architecture)
+        return cls(saved.built_in, pixels, variables)

@@ -26,6 +26,15 @@ def against_cost(runs: Sequence[SavedRun], key: str, label: str) -> Picture:
 
 def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture | Table]:
     """The validation figure, the loss, and the inputs that could not be used."""
+    if stepped := [run for run in runs if run.history]:
+        yield from _curves(stepped, key, label)
+    for run in runs:
+        if skipped := run.results["skipped"]:
+            caption = f"{run.name}: {len(skipped)} inputs were skipped"
+            yield Table(caption, ["Cause"], [[message] for message in skipped[:100]])
+
+
+def _curves(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture]:
     lines = []
     for run in runs:
         steps, scores = run.curve(key)
@@ -35,13 +44,9 @@ def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[
         else:
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
     caption = f"Validation {label} during training"
-    recurrent = [r for r in runs if is_recurrent(r.settings["network"]) and r.results["macs"][1:]]
-    if any(run.settings["one_iteration_share"] for run in recurrent):
+    staged = [run for run in runs if run.settings.get("one_iteration_share")]
+    if any(is_recurrent(run.settings["network"]) and run.results["macs"][1:] for run in staged):
         caption += ", which begins with one iteration at a time"
     yield line_chart(caption, lines, "Step", f"{label} (%)")
     losses = [Line(run.name, *run.curve("loss")) for run in runs]
     yield line_chart("Training loss, averaged over the iterations trained", losses, "Step", "Loss")
-    for run in runs:
-        if skipped := run.results["skipped"]:
-            caption = f"{run.name}: {len(skipped)} inputs were skipped"
-            yield Table(caption, ["Cause"], [[message] for message in skipped[:100]])

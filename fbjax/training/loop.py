@@ -120,7 +120,8 @@ class _Run:
     def train(self) -> None:
         task, progress = self.task, self.progress
         batches = task.batches(progress.step)
-        hidden = None if sharding.is_primary() else True  # None: shown on a terminal only.
+        shown = sharding.is_primary() and task.steps != 0
+        hidden = None if shown else True  # None: shown on a terminal only.
         bar = tqdm.tqdm(total=task.steps, initial=progress.step, unit=" steps", disable=hidden)
         with bar, logging_redirect_tqdm(), deferred_interrupts() as signals:
             while (stage := task.stage(progress)) is not None:
@@ -193,6 +194,8 @@ class _Run:
 
     def write_results(self, model: Model, results: dict, samples: dict) -> None:
         """Writes results.json last, since that marks the run as finished."""
+        if not self.progress.step:  # A run that is cut off here needs a checkpoint to resume from.
+            save_checkpoint(self.folder / "checkpoints", self.state, Progress())
         save_model(self.folder, self.task, model)
         storage.write_bundle(self.folder / "samples", storage.Bundle({}, samples))
         storage.write_json(self.folder / "history.json", {"rows": self.progress.history})

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fbjax.errors import FbjaxError, TrainingError
+from fbjax.errors import FbjaxError, TrainingError, require
 
 
 def _over_devices(*axes: str) -> NamedSharding:
@@ -29,6 +29,15 @@ def by_batch() -> NamedSharding:
 def is_primary() -> bool:
     """Whether this is the host that reads and writes the run's folder."""
     return jax.process_index() == 0
+
+
+def require_divisible(batch_size: int) -> None:
+    """Refuses a batch that the devices cannot share."""
+    devices = jax.device_count()
+    require(
+        batch_size % devices == 0,
+        f"batch_size={batch_size} does not divide among {devices} devices.",
+    )
 
 
 def local_shard(positions: np.ndarray) -> np.ndarray:

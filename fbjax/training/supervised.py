@@ -15,7 +15,6 @@ from fbjax.data.batches import batch_positions, prefetched
 from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
-from fbjax.errors import require
 from fbjax.networks import protocol
 from fbjax.networks.architecture import Architecture, ignored_settings, warn_of_ignored
 from fbjax.networks.families import CLASSIFIERS, Families, is_recurrent
@@ -101,10 +100,7 @@ class Supervised(Task):
 
     def __init__(self, network: StepNetwork, outputs: int, train: ImageSet, pixels: PixelFormat):
         settings = self.settings
-        require(
-            settings.batch_size % jax.device_count() == 0,
-            f"batch_size={settings.batch_size} does not divide among {jax.device_count()} devices.",
-        )
+        sharding.require_divisible(settings.batch_size)
         self.network, self.train, self.pixels = network, train, pixels
         self.steps = settings.steps or math.ceil(settings.epochs * len(train) / settings.batch_size)
         share = settings.one_iteration_share if network.standalone_iterations else 0
@@ -126,7 +122,7 @@ class Supervised(Task):
 
     def initial_variables(self, key: jax.Array) -> Variables:
         """The network before training."""
-        size = self.pixels.size
+        size = self.pixels.side
         return jax.jit(lambda key: protocol.initial_variables(self.network, size, key))(key)
 
     def _trained(self, params: Any) -> Any:

@@ -47,6 +47,15 @@ def test_min_accuracy_holds_as_often_as_promised(confidence):
     assert (coarse >= np.median(thresholds)).mean() > 0.4
 
 
+def test_min_accuracy_fails_without_its_correction(monkeypatch):
+    # In place of a p-value: 0 if the observed accuracy is enough, and else 1.
+    monkeypatch.setattr("scipy.special.bdtr", lambda wrong, count, share: wrong > share * count)
+    thresholds = [answer_threshold(simulate(1000, seed), 0.85, 0.9) for seed in range(50)]
+    fine, fine_right, coarse, coarse_right = (x[-1] for x in POPULATION)
+    right = [np.where(fine >= t, fine_right, coarse_right)[coarse >= t] for t in thresholds]
+    assert np.mean([x.mean() >= 0.85 for x in right]) < 0.7
+
+
 def test_too_few_images_are_reported_with_the_number_needed():
     with pytest.raises(fbjax.CalibrationError, match=r"at least 3\d\d calibration images.*has 50"):
         exit_threshold(simulate(50, 0), 0.01, 0.9)

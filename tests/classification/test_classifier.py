@@ -55,7 +55,6 @@ def test_a_stream_computes_each_iteration_when_asked(model, probabilities, monke
 
 def test_images_that_stop_early_leave_the_batch(model, probabilities, monkeypatch):
     threshold = float(np.quantile(probabilities[1].max(-1), 0.4)) + 1e-4
-    monkeypatch.setattr(model, "_thresholds", lambda *_: (threshold, 0))
     sizes = []
     for name in ("_own_step", "_shared_step"):
         step = getattr(model._stepper, name)
@@ -65,11 +64,12 @@ def test_images_that_stop_early_leave_the_batch(model, probabilities, monkeypatc
             return step(large, batch, iteration)
 
         monkeypatch.setattr(model._stepper, name, counted)
-    answers = model.classify(IMAGES, max_drop=0.1)
+    answers = model.classify(IMAGES, min_confidence=threshold)
     confident = probabilities.max(-1) >= threshold
     stops = np.where(confident.any(0), confident.argmax(0), 2)
     assert answers.iterations.tolist() == (stops + 1).tolist() and len(set(stops)) > 1
     assert answers.names == names(model, probabilities[stops, np.arange(300)])
+    assert answers.macs.tolist() == [model.macs[t] for t in stops] and not answers.promise
     assert set(sizes) <= set(BATCH_SIZES) and sum(sizes) < 3 * 300
 
 

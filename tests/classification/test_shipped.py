@@ -17,8 +17,8 @@ def images(cifar):
 
 
 def test_it_is_small():
-    folder = Path(fbjax.__file__).parent / "inference/shipped/cifar100"
-    assert sum(path.stat().st_size for path in folder.rglob("*")) < 10e6
+    folder = Path(fbjax.__file__).parent / "shipped/cifar100"
+    assert 1e6 < sum(path.stat().st_size for path in folder.rglob("*")) < 10e6
     assert MODEL.macs[0] < 25e6 and MODEL.macs[-1] < 87e6
 
 

@@ -4,7 +4,8 @@ from PIL import Image, ImageFile
 
 import fbjax
 from fbjax.data import image_files
-from fbjax.data.image_files import find_images, read_image
+from fbjax.data.framing import Framing
+from fbjax.data.image_files import find_images
 
 GREY = np.kron([[40, 100], [160, 220]], np.ones((16, 16))).astype(np.uint8)
 UPRIGHT = Image.fromarray(GREY)
@@ -39,7 +40,7 @@ def test_an_ordinary_file_gives_the_picture_in_it(tmp_path, name):
     for stray in (".DS_Store", f"._{name}", "Thumbs.db"):
         (tmp_path / stray).write_bytes(b"\0")
     (path,) = find_images(tmp_path)
-    np.testing.assert_allclose(read_image(path, 32), np.dstack([GREY] * 3), atol=4)
+    np.testing.assert_allclose(Framing(size=32).read(path), np.dstack([GREY] * 3), atol=4)
 
 
 @pytest.mark.parametrize("keep", [0, 10, 50])
@@ -47,7 +48,7 @@ def test_a_damaged_file_is_named(tmp_path, keep):
     UPRIGHT.save(path := tmp_path / "cut.png")
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(fbjax.DataError, match=r"Cannot read .*cut\.png"):
-        read_image(path, 8)
+        Framing(size=8).read(path)
 
 
 def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
@@ -55,10 +56,10 @@ def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
     monkeypatch.setattr(image_files, "MAX_PIXELS", 1000)
     monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("It was decoded."))
     with pytest.raises(fbjax.DataError, match="more than 1,000 pixels"):
-        read_image(tmp_path / "huge.png", 8)
+        Framing(size=8).read(tmp_path / "huge.png")
 
 
 def test_values_of_no_known_range_are_refused(tmp_path):
     Image.fromarray(GREY.astype(np.float32) * 20).save(tmp_path / "heights.tif")
     with pytest.raises(fbjax.DataError, match="no known range"):
-        read_image(tmp_path / "heights.tif", 8)
+        Framing(size=8).read(tmp_path / "heights.tif")

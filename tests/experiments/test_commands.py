@@ -52,7 +52,10 @@ def test_help_is_short_and_every_preset_parses(module, capsys):
     for name in parsed.preset_names():
         parsed.parse([f"--preset={name}", "--workdir=unused"])
         kinds = {sorting: fbjax.SorterSettings, pose: fbjax.PoseSettings}
-        parsed.settings(kinds.get(module, fbjax.ClassifierSettings))
+        if name.startswith("photos"):
+            assert (parsed.pretrained() == fbjax.PretrainedSettings()) == (name == "photos")
+        else:
+            parsed.settings(kinds.get(module, fbjax.ClassifierSettings))
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,19 @@
 """Stanford Cars (Krause et al., 2013), from a local copy: the official download is gone."""
 
-import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
 from fbjax.classification.datasets.car_bodies import body_taxonomy
 from fbjax.classification.datasets.folders import load_folders
 from fbjax.classification.image_data import ImageData
-from fbjax.data.image_files import fit_square, open_image
+from fbjax.classification.pretrained.settings import PretrainedSettings
+from fbjax.data.framing import Framing
+from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat
-from fbjax.data.records import Source, check_image_size, file_state
+from fbjax.data.records import Source, file_state
 from fbjax.errors import DataError, require
 
 _NAME = "Stanford Cars"
@@ -62,7 +64,7 @@ def _annotations(source: Path) -> tuple[list[str], dict[str, list[_Car]]] | None
     return None
 
 
-def _read(cars: list[_Car], size: int, crop: bool) -> Iterator:
+def _read(cars: list[_Car], framing: Framing, crop: bool) -> Iterator:
     for path, label, (x1, y1, x2, y2) in cars:
         image = open_image(path, upright=False)
         if crop:
@@ -73,7 +75,7 @@ def _read(cars: list[_Car], size: int, crop: bool) -> Iterator:
                     "pixels. If the images are already cropped or resized, pass --nocrop."
                 )
             image = image.crop((x1, y1, min(x2, width), min(y2, height)))
-        yield fit_square(image, size, stretch=True), label
+        yield framing.fit(image), label
 
 
 def load_cars(
@@ -82,6 +84,7 @@ def load_cars(
     *,
     crop: bool = True,
     data_dir: str | Path | None = None,
+    pretrained: PretrainedSettings | None = None,
 ) -> ImageData:
     """Reads the devkit layout, the single cars_annos.mat layout, or class folders.
 
@@ -90,8 +93,9 @@ def load_cars(
       image_size: The side of the square to which each car is stretched.
       crop: Cut each image to its annotated box first.
       data_dir: The TFDS cache.
+      pretrained: Stretch each car to its backbone's size, and ignore `image_size`.
     """
-    check_image_size(image_size)
+    framing = choose_framing(image_size, True, pretrained)
     source = Path(source).expanduser()
     if not source.is_dir():
         raise DataError(f"{source} is not a folder. Check --source.")
@@ -99,7 +103,9 @@ def load_cars(
         require(
             not crop, f"{source} has no annotation file, so no boxes to crop to: pass --nocrop."
         )
-        data = load_folders(source, image_size, data_dir=data_dir, stretch=True)
+        data = load_folders(
+            source, image_size, data_dir=data_dir, stretch=True, pretrained=pretrained
+        )
         return data.regrouped(body_taxonomy(data.taxonomy.class_names))
     names, splits = found
     cars = splits["train"] + splits["test"]
@@ -107,10 +113,7 @@ def load_cars(
         raise DataError(f"{len(missing):,} annotated images are missing, such as {missing[0]}.")
 
     def open_source() -> Source:
-        return Source(
-            body_taxonomy(names), {k: _read(v, image_size, crop) for k, v in splits.items()}
-        )
+        return Source(body_taxonomy(names), {k: _read(v, framing, crop) for k, v in splits.items()})
 
     state = (names, splits, crop, [file_state(car.path) for car in cars])
-    data = load_through_cache(_NAME, state, image_size, open_source, data_dir)
-    return dataclasses.replace(data, stretched=True)
+    return load_through_cache(_NAME, state, framing, open_source, data_dir)

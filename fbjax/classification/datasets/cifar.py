@@ -13,14 +13,17 @@ from fbjax.classification.datasets.cache import load_through_cache
 from fbjax.classification.datasets.restricted_pickle import read_pickled_dict
 from fbjax.classification.image_data import ImageData
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.array_cache import cache_folder
 from fbjax.data.download import download
-from fbjax.data.records import Source, cache_folder, file_state
+from fbjax.data.framing import Framing
+from fbjax.data.records import Source, file_state
 from fbjax.errors import DataError
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"
 SHA256 = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
 COUNTS = {"train": 50_000, "test": 10_000}
 _PIXELS = 3 * 32 * 32
+_FRAMING = Framing(size=32)
 _BINARY = ("train.bin", "test.bin", "fine_label_names.txt", "coarse_label_names.txt")
 _PYTHON = ("train", "test", "meta")
 _ARCHIVES = ("cifar-100-binary.tar.gz", "cifar-100-python.tar.gz")
@@ -134,7 +137,9 @@ def load_cifar100(
     """Reads CIFAR-100 from `source`, or else downloads it. `data_dir` is the TFDS cache."""
     if not source:
         fetch = functools.partial(_download_and_open, data_dir)
-        return load_through_cache("CIFAR-100", SHA256, 32, fetch, data_dir)
+        return load_through_cache("CIFAR-100", SHA256, _FRAMING, fetch, data_dir)
     paths = _source_files(Path(source).expanduser())
     state = [file_state(path) for path in paths]
-    return load_through_cache("CIFAR-100", state, 32, functools.partial(_open, paths), data_dir)
+    return load_through_cache(
+        "CIFAR-100", state, _FRAMING, functools.partial(_open, paths), data_dir
+    )

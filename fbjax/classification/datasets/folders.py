@@ -1,7 +1,6 @@
 """A user's own images, in a folder for each class."""
 
 import dataclasses
-import errno
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,24 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
+from fbjax.classification.datasets.photo_cache import load_photos
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 from fbjax.classification.image_data import ImageData
+from fbjax.classification.pretrained.settings import PretrainedSettings
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.framing import Framing
 from fbjax.data.image_files import (
     display_name,
     find_images,
     is_image_name,
-    read_image,
+    read_bytes,
+    skippable,
     visible_entries,
 )
-from fbjax.data.records import Source, check_image_size, file_state
+from fbjax.data.records import Source, file_state
 from fbjax.errors import DataError
 
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")  # The first one present is the test.
-# These may pass, as when a network drive drops out, and a skipped image is skipped for good.
-_TRANSIENT_ERRNOS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 _LAYOUT = "Use CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them."
 
 
@@ -88,23 +90,14 @@ def _left_out(folder: Path, roots: set[Path], used: set[Path]) -> Iterator[str]:
             yield f"{display_name(str(path))} is in no class's folder."
 
 
-def _rank(path: Path) -> int:
-    """It comes from the file, so a model fine-tuned at any size holds out what its parent did."""
-    try:
-        return zlib.crc32(path.read_bytes())
-    except OSError as error:
-        raise DataError(f"Cannot read {display_name(str(path))}: {error.strerror}.") from error
-
-
-def _read(files: Iterable[_File], names: tuple[str, ...], size: int, stretch: bool) -> Iterator:
-    labels = {name: label for label, name in enumerate(names)}
-    for file in files:
+def _read(files: Iterable[tuple[Path, int]], framing: Framing) -> Iterator:
+    for path, label in files:
         try:
-            yield read_image(file.path, size, stretch), labels[file.name], _rank(file.path)
+            # The rank comes from the file, so a model that is fine-tuned at any size holds out
+            # what its parent did.
+            yield framing.read(path), label, zlib.crc32(read_bytes(path))
         except DataError as error:
-            if getattr(error.__cause__, "errno", None) in _TRANSIENT_ERRNOS:
-                raise DataError(f"{error} Check the disk, then try again.") from error
-            yield error
+            yield skippable(error)
 
 
 def load_folders(
@@ -114,6 +107,7 @@ def load_folders(
     taxonomy: str | Path | None = None,
     data_dir: str | Path | None = None,
     stretch: bool = False,
+    pretrained: PretrainedSettings | None = None,
 ) -> ImageData:
     """Reads CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them.
 
@@ -123,8 +117,9 @@ def load_folders(
       taxonomy: A CSV file of class and group. It overrides any group folders.
       data_dir: The TFDS cache.
       stretch: Stretch each whole image to the square instead.
+      pretrained: Prepare the images as its backbone expects, and ignore `image_size`.
     """
-    check_image_size(image_size)
+    framing = choose_framing(image_size, stretch, pretrained)
     source = Path(source).expanduser()
     splits = _split_folders(source)
     files = {
@@ -134,19 +129,22 @@ def load_folders(
     classes = _taxonomy_of(source, files)
     grouped = read_taxonomy(taxonomy, classes.class_names) if taxonomy else None
 
-    def open_source() -> Source:
-        return Source(
-            classes,
-            {k: _read(v, classes.class_names, image_size, stretch) for k, v in files.items()},
-        )
+    labels = {name: label for label, name in enumerate(classes.class_names)}
+    listed = {split: [(x.path, labels[x.name]) for x in found] for split, found in files.items()}
 
-    state = {split: [file_state(file.path) for file in found] for split, found in files.items()}
+    def open_source() -> Source:
+        return Source(classes, {split: _read(found, framing) for split, found in listed.items()})
+
     name = display_name(source.resolve().name)
-    data = load_through_cache(name, (state, classes, stretch), image_size, open_source, data_dir)
+    if pretrained:
+        data = load_photos(name, listed, classes, framing, data_dir)
+    else:
+        state = {split: [file_state(path) for path, _ in found] for split, found in listed.items()}
+        data = load_through_cache(name, (state, classes, stretch), framing, open_source, data_dir)
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
     roots = {root for found in splits.values() for root in found}
     used = {file.path for found in files.values() for file in found}
     skipped = _left_out(source, roots, used | {above for path in used for above in path.parents})
-    data = dataclasses.replace(data, skipped=(*data.skipped, *skipped), stretched=stretch)
+    data = dataclasses.replace(data, skipped=(*data.skipped, *skipped))
     return data.regrouped(grouped) if grouped else data

@@ -8,18 +8,15 @@ from typing import Any
 import tensorflow_datasets as tfds
 from PIL import Image
 
+from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 from fbjax.classification.image_data import ImageData
+from fbjax.classification.pretrained.settings import PretrainedSettings
 from fbjax.classification.taxonomy import Taxonomy
-from fbjax.data.image_files import fit_square, read_image
-from fbjax.data.records import (
-    Source,
-    cache_folder,
-    check_image_size,
-    file_state,
-    reading_cache,
-)
+from fbjax.data.array_cache import cache_folder
+from fbjax.data.framing import Framing
+from fbjax.data.records import Source, file_state, reading_cache
 from fbjax.errors import DataError
 
 
@@ -46,16 +43,16 @@ def _records(builder: Any, split: str, image_key: str) -> Iterator:
         yield from builder.as_data_source(split, decoders=decoders)
 
 
-def _rows(builder: Any, split: str, keys: tuple[str, str], size: int) -> Iterator:
+def _rows(builder: Any, split: str, keys: tuple[str, str], framing: Framing) -> Iterator:
     for index, row in enumerate(_records(builder, split, keys[0])):
         image, label = row[keys[0]], int(row[keys[1]])
         if label < 0:
             raise DataError(f"The {split} split of {builder.name} has images without labels.")
         try:
             if isinstance(image, bytes):
-                yield read_image(io.BytesIO(image), size), label
+                yield framing.read(io.BytesIO(image)), label
             else:
-                yield fit_square(Image.fromarray(image.squeeze()).convert("RGB"), size), label
+                yield framing.fit(Image.fromarray(image.squeeze()).convert("RGB")), label
         except DataError as error:
             yield DataError(f"Record {index} of {split}: {error}")
 
@@ -66,12 +63,13 @@ def load_prepared(
     *,
     taxonomy: str | Path | None = None,
     data_dir: str | Path | None = None,
+    pretrained: PretrainedSettings | None = None,
 ) -> ImageData:
     """Reads the set from the TFDS cache. The other arguments are those of `load_folders`.
 
     Its 'test' split is the test set if it has labels, else its 'validation' split.
     """
-    check_image_size(image_size)
+    framing = choose_framing(image_size, False, pretrained)
     folder = _find(name, cache_folder(data_dir))
     if not any(folder.glob("*.array_record*")):
         raise DataError(f"{folder} is not ArrayRecord. Prepare it with --file_format=array_record.")
@@ -89,12 +87,12 @@ def load_prepared(
     grouped = read_taxonomy(taxonomy, classes.class_names) if taxonomy else None
 
     def open_source() -> Source:
-        rows = {"train": _rows(builder, "train", keys, image_size)}
+        rows = {"train": _rows(builder, "train", keys, framing)}
         for split in ("validation", "test"):
             if split in splits and next(_records(builder, split, keys[0]))[keys[1]] >= 0:
-                rows["test"] = _rows(builder, split, keys, image_size)
+                rows["test"] = _rows(builder, split, keys, framing)
         return Source(classes, rows)
 
     state = [file_state(path) for path in sorted(folder.iterdir())]
-    data = load_through_cache(name, state, image_size, open_source, data_dir)
+    data = load_through_cache(name, state, framing, open_source, data_dir)
     return data.regrouped(grouped) if grouped else data

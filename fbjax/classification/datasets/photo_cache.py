@@ -1,0 +1,74 @@
+"""Labelled photos at a backbone's size, cached one by one.
+
+The TFDS cache is written again whenever a file changes, which would cost gigabytes at this size.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tqdm
+
+from fbjax.classification.image_data import ImageData, with_test_split
+from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.array_cache import ArrayCache, content_key
+from fbjax.data.framing import Framing
+from fbjax.data.image_files import read_bytes, skippable
+from fbjax.data.image_set import ImageSet
+from fbjax.errors import DataError
+
+
+def _cached_split(
+    files: Iterable[tuple[Path, int]], framing: Framing, cache: ArrayCache, skipped: list[str]
+) -> tuple[ImageSet, list[str]]:
+    """The files that can be read, and their keys."""
+
+    def pixels(path: Path, key: str) -> np.ndarray:
+        if (image := cache.get(key)) is None:
+            image = framing.read(path)
+            if content_key(read_bytes(path)) != key:
+                raise DataError(f"{path} changed while it was in use.")
+            cache.put(key, image)
+        return image
+
+    found, labels, ranks = [], [], []
+    for path, label in files:
+        try:
+            content = read_bytes(path)
+            pixels(path, key := content_key(content))
+        except DataError as error:
+            skipped.append(str(skippable(error)))
+            continue
+        found.append((path, key))
+        labels.append(label)
+        ranks.append(zlib.crc32(content))
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        images = [pixels(*found[position]) for position in positions]
+        return np.array(images, np.uint8).reshape(-1, framing.size, framing.size, 3)
+
+    images = ImageSet(np.array(labels, np.int32), read, ranks=np.array(ranks))
+    return images, [key for _, key in found]
+
+
+def load_photos(
+    name: str,
+    files: Mapping[str, Sequence[tuple[Path, int]]],
+    taxonomy: Taxonomy,
+    framing: Framing,
+    data_dir: str | Path | None,
+) -> ImageData:
+    """`files` has the path and the label of each photo of 'train' and perhaps of 'test'."""
+    cache, skipped = ArrayCache(data_dir, "fbjax_photos", framing), list[str]()
+    splits, contents = {}, [ascii((taxonomy, framing))]
+    for split, listed in files.items():
+        shown = tqdm.tqdm(listed, f"Reading {split}", unit=" photos", disable=None, leave=False)
+        splits[split], keys = _cached_split(shown, framing, cache, skipped)
+        if not keys:
+            raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
+        contents += [split, *keys, str(splits[split].labels.tolist())]
+    train, test = with_test_split(splits["train"], splits.get("test"))
+    identity = content_key(" ".join(contents).encode())[:16]
+    data = ImageData(name, train, test, taxonomy, fingerprint=identity, skipped=tuple(skipped))
+    return data.framed(framing)

@@ -1,0 +1,153 @@
+"""From the promises that a caller asks for to the iterations and thresholds that keep them."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fbjax.classification import calibration
+from fbjax.classification.calibration import Outcomes
+from fbjax.errors import CalibrationError
+
+
+class Calibration(NamedTuple):
+    """All that a model knows of how far to trust itself.
+
+    Attributes:
+      labelled: If not, an answer counts as right when it equals the last iteration's.
+      cross_validated: The images are the training images, each scored by heads fitted without it.
+      images: What the images were, for the text of a promise.
+    """
+
+    outcomes: Outcomes
+    labelled: bool = True
+    cross_validated: bool = False
+    images: str = "calibration images"
+
+
+class Request(NamedTuple):
+    """The options of `Classifier.classify` that set thresholds."""
+
+    max_drop: float | None = None
+    min_accuracy: float | None = None
+    confidence: float = 0.9
+    on_average: bool = False
+    min_confidence: float | None = None
+
+
+class Policy(NamedTuple):
+    """How to run a network.
+
+    Attributes:
+      iterations: Those to run, counted from 0.
+      stop_at: An image stops when its class is this probable.
+      answer_at: A class or a group is given only if it is this probable.
+      promise: What that guarantees, in words.
+    """
+
+    iterations: tuple[int, ...]
+    stop_at: float = math.inf
+    answer_at: float = 0
+    promise: str = ""
+
+
+class Costs(NamedTuple):
+    """A network's cumulative multiply-adds, and whether any of its iterations can be left out."""
+
+    macs: tuple[int, ...]
+    skippable: bool
+
+    def along(self, iterations: Sequence[int]) -> np.ndarray:
+        """The work up to the end of each iteration, if only these are run."""
+        runs = np.isin(range(len(self.macs)), iterations)
+        return np.cumsum(np.diff(self.macs, prepend=0) * runs)
+
+    def to_reach(self, last: int) -> tuple[int, ...]:
+        """The fewest iterations that give this one's answer."""
+        return (last,) if self.skippable else tuple(range(last + 1))
+
+
+def stops(confidence: np.ndarray, iterations: Sequence[int], threshold: float) -> np.ndarray:
+    """The iteration at which each image stops, given the top probabilities [T, N]."""
+    confident = confidence[list(iterations)] >= threshold
+    confident[-1] = True
+    return np.array(iterations)[confident.argmax(0)]
+
+
+def cheapest_iterations(confidence: np.ndarray, threshold: float, costs: Costs) -> tuple[int, ...]:
+    """Leaves out each early iteration that costs more than its early answers save."""
+    *early, last = range(len(confidence))
+    if not costs.skippable:
+        return (*early, last)
+    subsets = (x for size in range(last + 1) for x in itertools.combinations(early, size))
+    return min(
+        ((*subset, last) for subset in subsets),
+        key=lambda chosen: costs.along(chosen)[stops(confidence, chosen, threshold)].mean(),
+    )
+
+
+def _require_support(known: Calibration | None, request: Request) -> Calibration:
+    plain = (
+        "" if request.max_drop is None else " For early exit with no promise, use min_confidence."
+    )
+    if known is None:
+        raise CalibrationError(
+            "This model has no calibration. Call `calibrate`, or train with a "
+            f"--calibration_share above 0.{plain}"
+        )
+    if request.min_accuracy is not None and not known.labelled:
+        raise CalibrationError(
+            "min_accuracy needs labels, and this model was calibrated without. Call `calibrate` "
+            "with labelled images."
+        )
+    if known.cross_validated and not request.on_average:
+        labels = "needs no labels" if request.min_accuracy is None else "needs labels"
+        raise CalibrationError(
+            "This model held no images out for calibration, so it can promise only on average. "
+            f"Pass on_average=True, or call `calibrate` on new images, which {labels}.{plain}"
+        )
+    return known
+
+
+def _in_words(request: Request, known: Calibration) -> str:
+    chance = f"with probability {request.confidence:g}"
+    promises = []
+    if request.max_drop is not None:
+        how = "on average" if request.on_average else chance
+        promises.append(f"top-1 falls by at most {100 * request.max_drop:g} in 100, {how}")
+    if request.min_accuracy is not None:
+        promises.append(f"at least {100 * request.min_accuracy:g}% of answers are right, {chance}")
+    basis = f"for images like the {known.outcomes.fine_right.shape[1]:,} {known.images}"
+    estimate = " (approximate: by cross-validation)" if known.cross_validated else ""
+    text = f"{'; '.join(promises)}, {basis}{estimate}."
+    return text[0].upper() + text[1:]
+
+
+def choose_policy(request: Request, known: Calibration | None, costs: Costs, count: int) -> Policy:
+    """The policy for a network's first `count` iterations."""
+    policy = Policy(costs.to_reach(count - 1))
+    if request.min_confidence is not None:
+        policy = Policy(tuple(range(count)), request.min_confidence)
+    max_drop, min_accuracy = request.max_drop, request.min_accuracy
+    if max_drop is None and min_accuracy is None:
+        return policy
+
+    known = _require_support(known, request)
+    for_exit = for_answers = known.outcomes.rows(range(count))
+    parts = (max_drop is not None) + (min_accuracy is not None)
+    if parts == 2:  # The second test must not see the images that chose the first threshold.
+        for_exit, for_answers = for_exit.halves()
+    each = 1 - (1 - request.confidence) / parts
+    if max_drop is not None:
+        if request.on_average:
+            stop_at = calibration.average_exit_threshold(for_exit, max_drop, parts)
+        else:
+            stop_at = calibration.exit_threshold(for_exit, max_drop, each, parts, costs.skippable)
+        policy = Policy(cheapest_iterations(for_exit.fine_confidence, stop_at, costs), stop_at)
+    if min_accuracy is not None:
+        at_exit = for_answers.rows(policy.iterations).at_exit(policy.stop_at)
+        answer_at = calibration.answer_threshold(at_exit, min_accuracy, each, parts)
+        policy = policy._replace(answer_at=answer_at)
+    return policy._replace(promise=_in_words(request, known))

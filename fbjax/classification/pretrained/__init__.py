@@ -1,0 +1,1 @@
+"""Training a classifier over a pretrained backbone."""

@@ -1,0 +1,94 @@
+"""A backbone's features of each image at each size, computed once and kept on disk."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+import tqdm
+
+from fbjax import runtime, storage
+from fbjax.data.array_cache import ArrayCache, image_key
+from fbjax.data.image_set import ImageSet
+from fbjax.data.padding import call_padded, in_batches
+from fbjax.data.pixels import PixelFormat
+from fbjax.errors import TrainingError
+from fbjax.networks.pretrained.multiscale import MultiScaleConfig
+from fbjax.networks.protocol import Variables
+
+_log = logging.getLogger(__name__)
+_VERSION = 1  # Raise it when the same weights and pixels come to give other features.
+
+
+def image_keys(images: ImageSet) -> np.ndarray:
+    """Each image's `image_key`."""
+    parts = in_batches(range(len(images)), 64)
+    return np.array([image_key(x) for part in parts for x in images.read(part)], np.uint64)
+
+
+class FeatureStore:
+    """Features by what they depend on, so that runs share them and files may move.
+
+    Attributes:
+      checksum: Identifies the backbone.
+      computed: How many passes it has run, for want of them in the cache.
+    """
+
+    def __init__(
+        self,
+        config: MultiScaleConfig,
+        backbone: Variables,
+        pixels: PixelFormat,
+        data_dir: str | Path | None,
+    ):
+        self._config, self._pixels, self._data_dir = config, pixels, data_dir
+        self._backbone = jax.device_put(backbone)
+        self._batch_size = 16 if jax.default_backend() == "cpu" else 128
+        self.checksum, self.computed = storage.checksum(backbone), 0
+
+        def embed(backbone: Variables, adapters: Variables, images: jax.Array, t: int) -> jax.Array:
+            return config.embed(backbone, adapters, pixels.normalize(images), t)
+
+        self._embed = runtime.tuned_jit(embed, static_argnums=3)
+
+    def features(
+        self, images: ImageSet, iterations: Sequence[int], adapters: Variables | None = None
+    ) -> np.ndarray:
+        """float16 [iterations, N, features]."""
+        shape = (len(iterations), len(images), self._config.backbone.features)
+        found, keys = np.empty(shape, np.float16), [f"{key:016x}" for key in image_keys(images)]
+        for iteration, rows in zip(iterations, found, strict=True):
+            self._fill(rows, images, keys, iteration, jax.device_put(adapters or {}))
+        return found
+
+    def _fill(
+        self, rows: np.ndarray, images: ImageSet, keys: list[str], t: int, adapters: Variables
+    ) -> None:
+        size = self._config.sizes[t]
+        adapted = storage.checksum(adapters) if self._config.adapter(t) else ""
+        recipe = (_VERSION, self._config.backbone, self.checksum, adapted, self._pixels, size)
+        cache, missing = ArrayCache(self._data_dir, "fbjax_features", recipe), []
+        for position, key in enumerate(keys):
+            if (row := cache.get(key)) is None:
+                missing.append(position)
+            else:
+                rows[position] = row
+        if not missing:
+            return
+        label = f"Features at {size} pixels"
+        with tqdm.tqdm(desc=label, total=len(missing), unit=" images", disable=None) as bar:
+            if bar.disable:
+                _log.info("%s: %d of %d images are new.", label, len(missing), len(keys))
+            for part in in_batches(missing, self._batch_size):
+                rows[part] = call_padded(
+                    lambda x: self._embed(self._backbone, adapters, x, t),
+                    images.read(part),
+                    [self._batch_size],
+                )
+                if not np.isfinite(rows[part]).all():
+                    raise TrainingError(f"The backbone's features at {size} pixels are not finite.")
+                for position in part:
+                    cache.put(keys[position], rows[position])
+                self.computed += len(part)
+                bar.update(len(part))

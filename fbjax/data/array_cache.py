@@ -1,0 +1,55 @@
+"""A cache on disk with a file for each array, so that work on one photo is never done twice."""
+
+import hashlib
+import os
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from fbjax.storage import writing
+
+
+def cache_folder(data_dir: str | Path | None) -> Path:
+    """`data_dir`, or else the folder that TFDS uses by default."""
+    chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    return Path(chosen).expanduser().absolute()
+
+
+def content_key(content: bytes) -> str:
+    """Names a file by what it holds, so that it may move."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def image_key(image: np.ndarray) -> int:
+    """Names an image by its pixels, in 64 bits."""
+    return int(content_key(image.tobytes())[:16], 16)
+
+
+class ArrayCache:
+    """Arrays by key. Any number of processes may share it, and may be killed at any time."""
+
+    def __init__(self, data_dir: str | Path | None, name: str, recipe: object):
+        """`recipe` is all else that decides an array. Each has a folder of its own."""
+        self.folder = cache_folder(data_dir) / name / content_key(ascii(recipe).encode())[:16]
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}.npz"
+
+    def get(self, key: str) -> np.ndarray | None:
+        """The array, or None if it is absent or fails its checksum."""
+        try:
+            with self._path(key).open("rb") as file:
+                return np.load(file)["array"]
+        except (OSError, ValueError, EOFError, LookupError, zipfile.BadZipFile):
+            return None
+
+    def put(self, key: str, array: np.ndarray) -> None:
+        """Adds an array, whole or not at all."""
+        path = self._path(key)
+        with writing(self.folder):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(".partial", dir=path.parent) as scratch:
+                np.savez(Path(scratch, path.name), array=array)
+                Path(scratch, path.name).replace(path)

@@ -1,0 +1,188 @@
+"""Training over a backbone, from files to answers, with a tiny checkpoint in a folder."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import fbjax
+from experiments import cars, images, predict
+from fbjax.classification.pretrained.trainer import PretrainedClassification
+from tests import backbones, exported, tiny
+
+NAMES = ("warm/red", "warm/green", "cold/blue", "cold/dark")
+NEW, NEW_LABELS = tiny.images(400, 7)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """Photos, a backbone, a cache and a run, all from the command."""
+    home = tmp_path_factory.mktemp("pretrained")
+    tiny.write_folders(home / "photos", 240, NAMES)
+    backbones.write(home / "backbone")
+    images.main(flags(home, workdir=home / "run"))
+    return home
+
+
+@pytest.fixture(scope="module")
+def model(home):
+    return fbjax.load(home / "run")
+
+
+def flags(home, **changes):
+    paths = {"source": home / "photos", "backbone": home / "backbone", "data_dir": home / "cache"}
+    return [f"--{name}={value}" for name, value in (paths | changes).items()]
+
+
+def results_of(run):
+    return json.loads((run / "results.json").read_text())
+
+
+def settings_and_data(home, source=None, **changes):
+    settings = fbjax.PretrainedSettings(**{"backbone": str(home / "backbone")} | changes)
+    source = source or home / "photos"
+    return settings, fbjax.load_folders(source, pretrained=settings, data_dir=home / "cache")
+
+
+def train(home, run, source=None, **changes):
+    settings, data = settings_and_data(home, source, **changes)
+    return fbjax.train_classifier(settings, data, run, data_dir=home / "cache")
+
+
+def test_the_results_are_what_the_saved_model_does(home, model):
+    results, test = results_of(home / "run"), settings_and_data(home)[1].test
+    photos, truth = test.read(np.arange(len(test))), np.array(model.class_names)[test.labels]
+    top1 = (model.probabilities(photos).argmax(-1) == test.labels).mean(1)
+    assert top1.tolist() == results["top1"] == results["stateless_top1"] and top1[-1] > 0.6
+    assert results["sizes"] == [8, 12, 16] and len(results["stateful_top1"]) == 3
+    assert results["images"] == {"train": 204, "validation": 204, "calibration": 0, "test": 36}
+
+    rows = [row for row in results["early_exit"] if not row["state"]]
+    assert [row["max_drop"] for row in rows] == [0.01, 0.02]
+    for row in rows:
+        answers = model.classify(photos, max_drop=row["max_drop"], on_average=row["on_average"])
+        assert answers.promise == row["promise"] and "on average" in answers.promise
+        assert answers.macs.mean() == row["mean_macs"]
+        assert (answers.names == truth).mean() == row["top1"]
+    assert "top-1 with the state off and on" in (home / "run/report.html").read_text()
+
+
+def test_a_full_answer_costs_the_last_size_alone(model):
+    answers = model.classify(NEW[:16])
+    assert set(answers.macs) == {model.macs[2] - model.macs[1]} and set(answers.iterations) == {3}
+    np.testing.assert_allclose(answers.confidences, model.probabilities(NEW[:16])[2].max(-1))
+
+
+def test_a_model_needs_neither_its_backbone_nor_the_cache(home, model, tmp_path):
+    copy = shutil.copytree(home / "run/model", tmp_path / "copy")
+    moved = home.rename(tmp_path / "away")
+    try:
+        found = fbjax.load(copy).probabilities(NEW[:16])
+    finally:
+        moved.rename(home)
+    np.testing.assert_array_equal(found, model.probabilities(NEW[:16]))
+
+
+def test_only_new_or_damaged_features_are_computed(home, tmp_path):
+    assert results_of(home / "run")["passes_computed"] == 3 * 240
+    more = tiny.write_folders(tmp_path / "more", 250, NAMES)  # Other noise, so other photos.
+    for photo in sorted(more.rglob("*.png"))[:5]:
+        (more.with_name("photos") / "warm/pink").mkdir(parents=True, exist_ok=True)
+        photo.rename(more.with_name("photos") / "warm/pink" / photo.name)
+    source = shutil.copytree(home / "photos", tmp_path / "photos", dirs_exist_ok=True)
+    cut, lost, *_ = (home / "cache/fbjax_features").rglob("*.npz")
+    cut.write_bytes(cut.read_bytes()[:100])
+    lost.unlink()
+    results = train(home, tmp_path / "run", source)
+    assert results["passes_computed"] == 3 * 5 + 2 and "pink" in results["class_names"]
+
+
+def test_other_weights_in_the_same_folder_do_not_resume_a_run(home):
+    backbones.write(home / "backbone", seed=1)
+    try:
+        with pytest.raises(fbjax.FbjaxError, match="other data"):
+            train(home, home / "run")
+    finally:
+        backbones.write(home / "backbone")
+
+
+def test_a_refusal_names_the_ways_out_and_each_works(home, tmp_path):
+    model = fbjax.load(home / "run")
+    with pytest.raises(fbjax.CalibrationError, match=r"on_average=True.*no labels.*min_confidence"):
+        model.classify(NEW, max_drop=0.05)
+    with pytest.raises(fbjax.DataError, match="trained on all 204"):
+        model.calibrate(settings_and_data(home)[1].train.read(np.arange(204)))
+    assert not model.classify(NEW, min_confidence=0.8).promise
+
+    model.calibrate(NEW[:300])
+    model.save(tmp_path / "saved")
+    model = fbjax.load(tmp_path / "saved")
+    answers = model.classify(NEW[300:], max_drop=0.2)
+    assert "with probability 0.9, for images like the 300" in answers.promise
+    assert answers.macs.mean() < model.classify(NEW[:1]).macs[0]
+    assert np.mean(np.not_equal(answers.names, model.classify(NEW[300:]).names)) < 0.2
+    with pytest.raises(fbjax.CalibrationError, match="min_accuracy needs labels"):
+        model.classify(NEW, min_accuracy=0.9)
+
+    model.calibrate(NEW, [NAMES[label].split("/")[1] for label in NEW_LABELS])
+    assert {"fine", "coarse"} <= set(model.classify(NEW, min_accuracy=0.97).levels)
+
+
+def test_the_command_says_which_promise_it_makes(home, capsys):
+    arguments = [f"--model={home / 'run'}", "--json", str(home / "photos/warm/red")]
+    assert predict.main([*arguments, "--max_drop=0.02", "--on_average"]) == 0
+    out, error = capsys.readouterr()
+    assert len(json.loads(out)) == 60 and "at most 2 in 100, on average" in error
+    assert predict.main([*arguments, "--min_confidence=0"]) == 0
+    out, error = capsys.readouterr()
+    assert {row["iterations"] for row in json.loads(out)} == {1} and not error
+
+
+def test_adapters_teach_the_first_pass_and_survive_a_stop(home, model, tmp_path, monkeypatch):
+    changes = {"adapter_ranks": (4,), "state": True, "sizes": (8, 16), "calibration_share": 0.3}
+    changes |= {"steps": 60, "log_every": 20, "learning_rate": 0.02}
+    changes |= {"augmentation": fbjax.Augmentation(crop_padding=0)}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(PretrainedClassification, "_fit_heads", lambda *_: 1 / 0)
+        train(home, tmp_path / "run", **changes)
+    results, tuned = train(home, tmp_path / "run", **changes), fbjax.load(tmp_path / "run")
+    first, *_, last = json.loads((tmp_path / "run/history.json").read_text())["rows"]
+    assert results["steps"] == 60 and last["loss"] < 0.8 * first["loss"]
+    assert results["top1"] == results["stateful_top1"]
+
+    test = settings_and_data(home)[1].test
+    photos = test.read(np.arange(len(test)))
+    found = tuned.probabilities(photos)
+    assert (found.argmax(-1) == test.labels).mean(1).tolist() == results["top1"]
+    answers = tuned.classify(photos, max_drop=0.1)  # Held-out images give the strong promise.
+    assert set(answers.macs) <= set(tuned.macs) and "probability 0.9" in answers.promise
+
+    fbjax.export_onnx(tuned, tmp_path / "onnx")
+    np.testing.assert_allclose(
+        exported.probabilities(tmp_path / "onnx", photos, 2), found, atol=1e-4
+    )
+
+
+def test_cars_takes_a_backbone(home, tmp_path):
+    names = ("A Van 2000", "B Van 2000", "C Coupe 2001", "D Coupe 2001")
+    source = tiny.write_folders(tmp_path / "cars", 48, names)
+    cars.main(flags(home, source=source, workdir=tmp_path / "run", sizes=16, crop=False))
+    pixels = fbjax.load(tmp_path / "run").pixels
+    assert (pixels.size, pixels.stretch, results_of(tmp_path / "run")["groups"]) == (16, True, 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"sizes": "10,16"}, "multiples of 4"),
+        ({"sizes": "16,8"}, "must rise"),
+        ({"adapter_ranks": "2,2,2"}, "fewer entries"),
+        ({"init_from": "cifar100"}, "not both"),
+        ({"backbone": "", "sizes": "8,16"}, "--sizes needs --backbone"),
+    ],
+)
+def test_bad_settings_are_refused(home, tmp_path, changes, cause):
+    with pytest.raises(fbjax.SettingsError, match=cause):
+        images.main(flags(home, workdir=tmp_path / "run", **changes))
+    assert not (tmp_path / "run").exists()

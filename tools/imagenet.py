@@ -1,0 +1,110 @@
+"""Makes the shipped model `imagenet`: all of it but the weights, which `load` downloads.
+
+python -m tools.imagenet --source=DIR --labels=val.txt --classes=synset_words.txt
+
+DIR holds any of ImageNet's validation photos. In the order of their names, the first 100 are left
+for testing, the next 500 fit each size's temperature, and the rest calibrate. It prints the
+figures of the manual as JSON.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import scipy.special
+
+from experiments.command import Command, run
+from fbjax import storage
+from fbjax.classification.calibration import Outcomes
+from fbjax.classification.classifier import Classifier
+from fbjax.classification.datasets.photo_cache import load_photos
+from fbjax.classification.policy import Calibration, Costs
+from fbjax.classification.pretrained.controls import Cascade, controls
+from fbjax.classification.pretrained.features import FeatureStore
+from fbjax.classification.pretrained.heads import Head
+from fbjax.classification.pretrained.mixing import fit_mixing
+from fbjax.data.image_files import find_images
+from fbjax.data.pixels import PixelFormat
+from fbjax.errors import require
+from fbjax.networks.pretrained import checkpoint
+from fbjax.networks.pretrained.multiscale import MultiScaleConfig
+from tools import wordnet
+
+SOURCE = {
+    "checkpoint": "timm/resnet50.a1_in1k",
+    "revision": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
+_TEST, _FIT, _CALIBRATION = slice(100), slice(100, 600), slice(600, None)
+
+
+def _command() -> Command:
+    command = Command(__doc__)
+    command.flag("source", str, "", "The folder of photos.")
+    command.flag("labels", str, "", "A file's name and its class's index, on each line.")
+    command.flag("classes", str, "", "A line for each class, which starts with its WordNet id.")
+    command.flag("wordnet", str, "/usr/share/wordnet", "WordNet 3.0's database.")
+    command.flag("sizes", tuple[int, ...], (128, 160, 224), "The side at each iteration.")
+    command.flag("data_dir", str, "", "The cache.")
+    command.flag("out", str, "fbjax/shipped/imagenet", "The model's folder.")
+    return command
+
+
+def _save_without_weights(model: Classifier, folder: Path) -> None:
+    model.save(folder)
+    description, arrays, _ = storage.read_bundle(folder)
+    description["network"]["download"] = SOURCE
+    ours = {k: x for k, x in arrays.items() if not k.startswith(("params.backbone", "params.head"))}
+    storage.write_bundle(folder, storage.Bundle(description, ours))
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the script."""
+    command = _command()
+    command.parse(arguments)
+    values = command.values
+    require(values.source and values.labels and values.classes, "See --help for what it needs.")
+    ids = [line.split()[0] for line in Path(values.classes).read_text("utf-8").splitlines()]
+    taxonomy = wordnet.imagenet_taxonomy(Path(values.wordnet), ids)
+    index = dict(line.split() for line in Path(values.labels).read_text("utf-8").splitlines())
+    files = [(path, int(index[path.name])) for path in find_images(Path(values.source))]
+
+    pixels = PixelFormat(**checkpoint.read_preprocessing(**SOURCE)._asdict())
+    splits = {"train": files[_TEST.stop :], "test": files[_TEST]}
+    data = load_photos("ImageNet", splits, taxonomy, pixels, values.data_dir)
+    config = MultiScaleConfig(
+        backbone=checkpoint.read_backbone(**SOURCE).config, sizes=values.sizes
+    )
+    params, every = checkpoint.own_classifier(config, **SOURCE), range(len(values.sizes))
+    store = FeatureStore(config, params["backbone"], pixels, values.data_dir)
+    features = np.concatenate([store.features(x, every) for x in (data.test, data.train)], 1)
+    heads = Head(**params["heads_0"])(features)
+    labels = np.concatenate([data.test.labels, data.train.labels])
+
+    mixings = {on: fit_mixing(heads[:, _FIT], labels[_FIT], on) for on in (False, True)}
+
+    def outcomes(state: bool, rows: slice) -> Outcomes:
+        probabilities = scipy.special.softmax(mixings[state](heads[:, rows]), -1)
+        return Outcomes.of(probabilities, labels[rows], taxonomy)
+
+    known = {
+        on: Calibration(outcomes(on, _CALIBRATION), images="ImageNet validation photos")
+        for on in mixings
+    }
+    variables = {"params": params | mixings[False]._asdict()}
+    model = Classifier(config, taxonomy, pixels, variables, known[False])
+    _save_without_weights(model, Path(values.out))
+    notice = Path(values.out).with_name("WORDNET_LICENSE")
+    notice.write_text(wordnet.licence(Path(values.wordnet)), "utf-8")
+
+    results = {"sizes": values.sizes, "groups": len(taxonomy.group_names)}
+    for name, rows in {"test": _TEST, "fit": _FIT, "calibration": _CALIBRATION}.items():
+        costs = {on: Costs(tuple(model.macs), not on) for on in known}
+        found = controls({on: Cascade(known[on], outcomes(on, rows), costs[on]) for on in known})
+        del found["trade_off"]
+        results[name] = {"images": len(labels[rows]), **found}
+    json.dump(results, sys.stdout, indent=1)
+
+
+if __name__ == "__main__":
+    run(main)
