@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NEW_ENOUGH := import sys; sys.version_info < (3, 11) and sys.exit("fbjax needs Python 3.11 or later. Name one: make demo PYTHON=python3.12")
 
-.PHONY: demo test test-slow lint check-install docs install
+.PHONY: demo test test-slow test-hub lint check-install docs install
 
 demo: install
 	$(BIN)/python -m experiments.demo
@@ -12,6 +12,10 @@ test: install
 
 test-slow: install
 	$(BIN)/python -m pytest -q -m slow
+
+test-hub: install
+	$(BIN)/pip install -q -e '.[reference]'
+	$(BIN)/python -m pytest -q -m hub
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +18,8 @@ def embedding(backbone: str, listing: str, stretch: bool, out: str) -> Callable[
     """Saves the class token and the mean patch of each file that `listing` names, on a line."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = transformers.AutoModel.from_pretrained(backbone).eval().to(device)
-    whole = {"size": {"height": 224, "width": 224}, "do_center_crop": False} if stretch else {}
-    prepare = transformers.AutoImageProcessor.from_pretrained(backbone, **whole)
+    whole: dict[str, Any] = {"size": {"height": 224, "width": 224}, "do_center_crop": False}
+    prepare = transformers.AutoImageProcessor.from_pretrained(backbone, **whole if stretch else {})
     files = Path(listing).read_text("utf-8").splitlines()
 
     @torch.inference_mode()

@@ -15,9 +15,8 @@ from fbjax.classification.datasets.digits import load_digits
 def _show_classifier() -> None:
     print("\nThe shipped CIFAR-100 classifier, on a photo of a rocket:")
     for step in fbjax.load("cifar100").stream(Path(__file__).with_name("rocket.jpg")):
-        print(
-            f"  {step.macs / 1e6:.0f} M multiply-adds: {step.names[0]} {step.probabilities.max():.0%}"
-        )
+        answer = f"{step.names[0]} {step.probabilities.max():.0%}"
+        print(f"  {step.macs / 1e6:.0f} M multiply-adds: {answer}")
 
 
 def _show_sorter() -> None:

@@ -18,3 +18,4 @@ jobs:
       - run: make test
       - run: make test-slow
       - run: make check-install
+      - run: make test-hub
