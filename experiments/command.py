@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
+import signal
 import sys
 import textwrap
 import typing
@@ -13,8 +14,10 @@ from typing import Any, TypeVar
 
 from absl import flags
 
+from experiments import quit_at_once
 from fbjax import runtime
-from fbjax.errors import FbjaxError, SettingsError, StoppedError
+from fbjax.data.text_file import read_text
+from fbjax.errors import DataError, FbjaxError, SettingsError, StoppedError
 from fbjax.settings import from_flat
 
 T = TypeVar("T")
@@ -165,13 +168,9 @@ def preset_settings(cls: type[T], *arguments: str) -> T:
 
 def _read_flagfile(path: Path) -> list[str]:
     try:
-        content = path.read_bytes()
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
-        raise SettingsError(f"Cannot read the flagfile {path}: {cause}.") from error
+        text = read_text(path, megabytes=1)
+    except DataError as error:
+        raise SettingsError(str(error)) from error
     lines = (line.strip() for line in text.splitlines())
     return [line for line in lines if line and not line.startswith(("#", "//"))]
 
@@ -195,6 +194,8 @@ def run(main: Callable[[list[str]], int | None]) -> None:
     log.propagate = False
     logging.getLogger("absl").setLevel(logging.ERROR)
     try:
+        if signal.getsignal(signal.SIGINT) is quit_at_once:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         status = main(sys.argv[1:])
         sys.stdout.flush()
     except StoppedError as stopped:

@@ -16,6 +16,7 @@ import jax
 from experiments.command import Command, run
 from experiments.suites import Suite, read_suites
 from fbjax.errors import require
+from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage import write_text
 from fbjax.tasks import write_runs
@@ -37,7 +38,7 @@ def _record(path: Path, run: SavedRun, root: Path) -> None:
 
 def _train(suite: Suite, name: str, seed: int, values: Any, extra: list[str]) -> SavedRun:
     """Trains a run, after those that it needs. Studies that name the same run share it."""
-    root = Path(values.workdir).expanduser() / f"{suite.name}_{values.scale}"
+    root = local_path(values.workdir) / f"{suite.name}_{values.scale}"
     folder, flags = root / name / f"seed{seed}", suite.flags(name, values.scale)
     needed = {other: root / other / "seed0" for other in suite.needs(name, values.scale)}
     for other in needed:
@@ -55,7 +56,7 @@ def _train(suite: Suite, name: str, seed: int, values: Any, extra: list[str]) ->
     jax.clear_caches()
     saved = SavedRun.read(folder)._replace(name=name)
     if values.record:
-        path = Path(values.record).expanduser() / root.name / f"{name}.seed{seed}.json"
+        path = local_path(values.record) / root.name / f"{name}.seed{seed}.json"
         _record(path, saved, root)
     return saved
 
@@ -82,7 +83,7 @@ def main(arguments: list[str]) -> None:
             (seed, i) for i, name in enumerate(names) for seed in range(suite.seeds.get(name, 1))
         )
         runs = [_train(suite, names[index], seed, values, extra) for seed, index in seeds]
-        page = Path(values.workdir).expanduser() / f"{study}_{values.scale}.html"
+        page = local_path(values.workdir) / f"{study}_{values.scale}.html"
         write_runs(page, suite.studies[study][0], runs)
         print(f"Study: {page}")
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
-
+from experiments import hosts
 from experiments.command import Command, T
 from fbjax.errors import require
 from fbjax.networks.architecture import warn_of_ignored
+from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
 from fbjax.tasks import report_section
 from fbjax.training.sharding import is_primary
@@ -52,6 +52,7 @@ class TrainingCommand(Command):
         extra = super().parse([*default, *arguments])
         require(not extra, f"Unexpected argument {extra[:1]}. Flags are written --name=value.")
         require(self.values.workdir, "Give --workdir, a folder for the run.")
+        self.values["workdir"].value = str(local_path(self.values.workdir))
         own = self.expand(arguments, packaged=False)
         self.given = {flag.lstrip("-").partition("=")[0].removeprefix("no") for flag in own}
         return extra
@@ -70,23 +71,11 @@ class TrainingCommand(Command):
     @property
     def workdir(self) -> Path:
         """The run's folder."""
-        return Path(self.values.workdir).expanduser()
+        return Path(self.values.workdir)
 
     def join_hosts(self) -> None:
         """Connects to the other hosts, if there are any. It must precede every use of JAX."""
-        values = self.values
-        if values.coordinator == "auto":
-            jax.distributed.initialize()
-        elif values.coordinator or values.hosts is not None or values.host is not None:
-            complete = values.coordinator and values.host in range(values.hosts or 0)
-            require(complete, "Several hosts need --coordinator, --hosts, and a --host below it.")
-            own = values.coordinator.startswith(("localhost:", "127.0.0.1:"))
-            jax.distributed.initialize(
-                values.coordinator,
-                values.hosts,
-                values.host,
-                coordinator_bind_address=values.coordinator if own else None,
-            )
+        hosts.join(self.values.coordinator, self.values.hosts, self.values.host)
 
     def show_tables(self, run: SavedRun) -> None:
         """Prints a run's main figures."""

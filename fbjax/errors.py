@@ -1,5 +1,6 @@
 """The exceptions that fbjax raises for a mistake that its user can mend."""
 
+from collections.abc import Sequence
 from signal import SIGTERM
 
 
@@ -34,10 +35,15 @@ class CalibrationError(FbjaxError):
 
 
 class NotHaltedError(FbjaxError):
-    """An agent reached its step limit without halting, so it has no result."""
+    """An agent has no result: it reached its step limit, or one of its operators failed."""
 
 
 def require(condition: object, message: str) -> None:
     """Raises a `SettingsError` with `message` unless `condition` holds."""
     if not condition:
         raise SettingsError(message)
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

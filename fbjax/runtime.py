@@ -65,6 +65,12 @@ def has_accelerator_plugin() -> bool:
     return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
 
 
+def lacks_bfloat16() -> bool:
+    """Whether this is an NVIDIA GPU from before Ampere, such as a T4. XLA converts for those."""
+    major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+    return major.isdecimal() and int(major) < 8
+
+
 def describe_devices() -> str:
     """Names the devices in use, such as '8 x TPU v2' or '1 x cpu (2 cores)'."""
     devices = jax.devices()

@@ -7,6 +7,7 @@ import flax.linen as nn
 
 from fbjax import storage
 from fbjax.errors import SettingsError, StorageError
+from fbjax.paths import local_path
 
 _SHIPPED = Path(__file__).parent / "shipped"
 
@@ -39,7 +40,7 @@ def _locate(model: str | Path) -> Path:
     shipped = sorted(path.name for path in _SHIPPED.glob("*") if storage.is_bundle(path))
     if isinstance(model, str) and model in shipped:
         return _SHIPPED / model
-    folder = Path(model).expanduser()
+    folder = local_path(model)
     for candidate in (folder / "model", folder):
         if storage.is_bundle(candidate):
             return candidate

@@ -1,6 +1,7 @@
 """Writes that either happen whole or not at all, and reads that notice damage."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -15,8 +16,10 @@ import numpy as np
 
 from fbjax.array_files import read_arrays, write_arrays
 from fbjax.errors import FbjaxError, StorageError
+from fbjax.paths import local_path
 
 FORMAT_VERSION = 2  # Version 1 differs in a model's network: see fbjax/networks/saving.py.
+_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 _MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
 
 
@@ -32,8 +35,15 @@ class DamagedError(StorageError):
     """What was written cannot be read back."""
 
 
+def _disk_fault(error: BaseException) -> str | None:
+    """Libraries in C++ bury the system's words in long messages of their own."""
+    return next((x for x in map(os.strerror, _DISK_ERRNOS) if x in str(error)), None)
+
+
 def cause_of(error: Exception) -> str:
     """The part of another library's message that a user can act on."""
+    if fault := _disk_fault(error):
+        return fault
     first_line = str(error).partition("\n")[0].partition(" [")[0]
     return getattr(error, "strerror", None) or first_line[-200:].rstrip(".:")
 
@@ -45,7 +55,9 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except FbjaxError:
         raise
-    except (OSError, ValueError) as error:  # Orbax's back end raises ValueError for these.
+    except Exception as error:  # Orbax raises ValueError for these, and ArrayRecord RuntimeError.
+        if not (isinstance(error, OSError | ValueError) or _disk_fault(error)):
+            raise
         raise StorageError(
             f"Cannot write {path}: {cause_of(error)}. Check that the folder is writable and the "
             "disk is not full, then try again."
@@ -74,8 +86,7 @@ def write_json(path: Path, values: Mapping[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=1) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Reads what `write_json` wrote, and refuses a format newer than this release knows."""
+def _read_versioned(path: Path) -> tuple[int, dict[str, Any]]:
     try:
         values = json.loads(path.read_text(encoding="utf-8"))
         version = int(values.pop("format_version"))
@@ -88,7 +99,17 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} has format version {version}, and this fbjax reads up to "
             f"{FORMAT_VERSION}. Upgrade fbjax."
         )
-    return values
+    return version, values
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Reads what `write_json` wrote, and refuses a format newer than this release knows."""
+    return _read_versioned(path)[1]
+
+
+def format_version(path: Path) -> int:
+    """The version under which `write_json` wrote this file."""
+    return _read_versioned(path)[0]
 
 
 def flatten_by_name(tree: Any) -> dict[str, Any]:
@@ -151,7 +172,7 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
 
 def write_model(folder: Path, bundle: Bundle) -> None:
     """`write_bundle` for a folder that a user named, which may hold something of theirs."""
-    folder = folder.expanduser()
+    folder = local_path(folder)
     held = {path.name for path in folder.glob("*")} - {".DS_Store"}
     ours = False
     with contextlib.suppress(DamagedError):

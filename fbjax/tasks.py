@@ -10,6 +10,7 @@ import flax.linen as nn
 from fbjax.classification.classifier import Classifier
 from fbjax.errors import StorageError, require
 from fbjax.modular.sorting.sorter import Sorter
+from fbjax.paths import local_path
 from fbjax.pose.estimator import PoseEstimator
 from fbjax.report.saved_run import SavedRun
 from fbjax.saved_models import Model, read_model
@@ -67,8 +68,8 @@ def write_report(out: str | Path, folders: Sequence[str | Path]) -> None:
     """Writes a page that shows these finished runs side by side."""
     require(folders, "Name at least one run's folder.")
     require(Path(out).suffix.lower() in (".html", ".htm"), f"{out} must end in .html.")
-    runs = [SavedRun.read(Path(folder).expanduser()) for folder in folders]
+    runs = [SavedRun.read(local_path(folder)) for folder in folders]
     if len({run.name for run in runs}) < len(runs):
         runs = [run._replace(name=str(folder)) for run, folder in zip(runs, folders, strict=True)]
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs"
-    write_runs(Path(out).expanduser(), title, runs)
+    write_runs(local_path(out), title, runs)

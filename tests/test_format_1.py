@@ -15,7 +15,7 @@ from fbjax import storage
 from fbjax.modular.sorting.trainer import Sorting
 from fbjax.settings import from_dict, from_flat
 from fbjax.training.checkpoints import restore_checkpoint
-from tests import stick_people, tiny
+from tests import stick_people, tiny, untidy
 
 FOLDER = Path(__file__).parent / "format_1"
 ANSWERS = storage.read_json(FOLDER / "answers.json")
@@ -74,7 +74,7 @@ def test_a_model_that_was_saved_under_a_bracket_is_recovered():
     chex.assert_trees_all_equal(recovered.variables, original.variables)
 
 
-# Each run in `RUNS` was stopped by SIGTERM and copied to stopped/, then resumed in finished/.
+# Each run in `RUNS` has a checkpoint from its middle in stopped/, and its end in finished/.
 RUNS = FOLDER / "midway"
 RESNET = {"network": "resnet", "widths": (4, 8), "strides": (2, 1), "depth": 4, "exits": (2,)}
 
@@ -102,13 +102,18 @@ def hourglass(folder):
     fbjax.train_pose(from_flat(fbjax.PoseSettings, options), fbjax.load_mpii(source, 16), folder)
 
 
+def folders(folder):
+    source = untidy.write(folder.with_name("photos"))
+    fbjax.train_classifier(tiny.settings(), fbjax.load_folders(source, 8), folder)
+
+
 def sorter(folder):
     options = {"design": "local", "noise": 0, "length": 4, "init_from": "sorter"}
     options |= {"modules": ("swap",), "steps": 40, "log_every": 10, "batch_size": 16}
     fbjax.train_sorter(from_flat(fbjax.SorterSettings, options), folder)
 
 
-@pytest.mark.parametrize("train", [fine_tuned, resnet, aux_heads, hourglass, sorter])
+@pytest.mark.parametrize("train", [fine_tuned, resnet, aux_heads, hourglass, folders, sorter])
 def test_a_run_that_was_stopped_midway_ends_as_it_would_have(train, tmp_path, caplog):
     caplog.set_level("INFO", "fbjax")
     train(shutil.copytree(RUNS / train.__name__ / "stopped", tmp_path / "run"))
@@ -120,6 +125,8 @@ def test_a_run_that_was_stopped_midway_ends_as_it_would_have(train, tmp_path, ca
     assert new.keys() >= old.keys()
     for key in ("macs", "parameters", "virtual_depth", "graph_depth", "steps"):
         assert new.get(key) == old.get(key)
+    withheld = {"calibration": 0} if train in (fine_tuned, aux_heads) else {}
+    assert new.get("images", {}) == old.get("images", {}) | withheld
 
 
 @pytest.mark.parametrize("name", ["fine_tuned", "resnet", "aux_heads", "hourglass"])

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import tempfile
@@ -90,3 +91,31 @@ def test_a_fault_of_the_temporary_folder_is_not_taken_for_damage(tmp_path, monke
     with pytest.raises(fbjax.StorageError, match="TMPDIR") as caught:
         storage.read_bundle(tmp_path / "[a]")
     assert not isinstance(caught.value, storage.DamagedError)
+
+
+@given(st.sampled_from(AWKWARD), st.integers(0, 6), st.sampled_from([OSError, KeyboardInterrupt]))
+def test_a_save_that_fails_at_any_point_leaves_a_whole_model(name, calls, fault):
+    countdown = iter(range(calls, -99, -1))
+
+    def failing(function):
+        def call(*arguments):
+            if not next(countdown):
+                raise fault
+            return function(*arguments)
+
+        return call
+
+    with tempfile.TemporaryDirectory() as root:
+        folder, saved = Path(root, name), 1
+        storage.write_model(folder, storage.Bundle({}, {"weights": np.arange(1)}))
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            contextlib.suppress(fbjax.StorageError, KeyboardInterrupt),
+        ):
+            for function in ("write_arrays", "read_arrays", "write_partial"):
+                patch.setattr(storage, function, failing(getattr(storage, function)))
+            for function in ("rename", "replace"):
+                patch.setattr(Path, function, failing(getattr(Path, function)))
+            storage.write_model(folder, storage.Bundle({}, {"weights": np.arange(2)}))
+            saved = 2
+        assert len(storage.read_bundle(folder).arrays["weights"]) == saved == 1 + (calls == 6)

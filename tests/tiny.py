@@ -56,9 +56,9 @@ def flags(**changes):
     return [f"--{name}={','.join(map(str, np.ravel(value)))}" for name, value in values.items()]
 
 
-def write_folders(root, count=48, names=("red", "green", "blue", "dark")):
+def write_folders(root, count=48, names=("red", "green", "blue", "dark"), seed=0):
     """Saves images as root/NAME/N.png."""
-    for index, (image, label) in enumerate(zip(*images(count, 0), strict=True)):
+    for index, (image, label) in enumerate(zip(*images(count, seed), strict=True)):
         (root / names[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(root / names[label] / f"{index}.png")
     return root

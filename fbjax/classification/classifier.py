@@ -16,6 +16,7 @@ from fbjax import storage
 from fbjax.classification.answers import Answers, Step
 from fbjax.classification.calibration import Outcomes
 from fbjax.classification.policy import Calibration, Costs, Policy, Request, choose_policy
+from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.stepper import Batch, Stepper
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.array_cache import image_key
@@ -31,7 +32,6 @@ from fbjax.networks.saving import SavedNetwork, pack_network
 from fbjax.settings import from_dict
 
 _log = logging.getLogger(__name__)
-_NO_KEYS = np.zeros(0, np.uint64)
 
 
 class Classifier:
@@ -55,13 +55,13 @@ class Classifier:
         pixels: PixelFormat,
         variables: Variables,
         calibration: Calibration | None = None,
-        trained_on: np.ndarray = _NO_KEYS,
+        trained_on: TrainedOn | None = None,
     ):
         self.architecture = spec if isinstance(spec, Architecture) else None
         self.taxonomy, self.pixels = taxonomy, pixels
         self.network = build_network(spec, len(taxonomy.class_names))
         self._spec, self._variables, self._calibration = spec, variables, calibration
-        self._trained_on = trained_on  # Each training image's `image_key`, where they are known.
+        self._trained_on = trained_on or TrainedOn()
         self._stepper = Stepper(self.network, variables, pixels)
         self._policy = functools.lru_cache(self._choose_policy)
 
@@ -228,7 +228,7 @@ class Classifier:
             raise DataError(
                 f"Calibration needs one label for each image, and got {len(truth)} for {len(keys)}."
             )
-        new = ~np.isin(np.array(keys, np.uint64), self._trained_on)
+        new = ~np.isin(np.array(keys, np.uint64), self._trained_on.pixels)
         if not new.any():
             found = f"it was trained on all {len(keys):,} of these" if keys else "got none"
             raise DataError(f"Calibration needs images that are new to the model, and {found}.")
@@ -262,8 +262,7 @@ class Classifier:
             about = self._calibration._asdict()
             arrays |= storage.flatten_by_name({"outcomes": about.pop("outcomes")})
             description["calibration"] = about
-        if len(self._trained_on):
-            arrays["trained_on"] = self._trained_on
+        arrays |= {f"trained_on.{k}": x for k, x in self._trained_on._asdict().items() if len(x)}
         storage.write_model(Path(folder), storage.Bundle(description, arrays))
 
     @classmethod
@@ -280,20 +279,20 @@ class SavedClassifier(NamedTuple):
     taxonomy: Taxonomy
     pixels: PixelFormat
     calibration: Calibration | None
-    trained_on: np.ndarray
+    trained_on: TrainedOn
 
     @classmethod
     def read(cls, bundle: storage.Bundle, folder: Path) -> "SavedClassifier":
         """Parses a model's contents."""
         saved, arrays = bundle.description, dict(bundle.arrays)
         kept = [arrays.pop(key) for x in Outcomes._fields if (key := f"outcomes.{x}") in arrays]
-        trained_on = arrays.pop("trained_on", _NO_KEYS)
+        keys = {x: arrays.pop(k) for x in TrainedOn._fields if (k := f"trained_on.{x}") in arrays}
         return cls(
             SavedNetwork.read(storage.Bundle(saved, arrays), folder),
-            from_dict(Taxonomy, saved["taxonomy"]),
+            Taxonomy._restore(saved["taxonomy"]),
             from_dict(PixelFormat, saved["pixels"]),
             Calibration(Outcomes(*kept), **saved.get("calibration", {})) if kept else None,
-            trained_on,
+            TrainedOn(**keys),
         )
 
     def restore(self, module: nn.Module | None) -> Classifier:

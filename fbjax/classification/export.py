@@ -10,9 +10,10 @@ import jax.extend
 import numpy as np
 
 from fbjax.classification.classifier import Classifier
-from fbjax.classification.onnx_graph import to_graph
+from fbjax.classification.onnx_graph import OPSET, to_graph
 from fbjax.errors import StorageError, require
 from fbjax.networks.protocol import distinct_steps, predict_step
+from fbjax.paths import local_path
 from fbjax.runtime import tuned_jit
 from fbjax.storage import DamagedError, read_json, write_json, write_partial, writing
 
@@ -86,12 +87,13 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     iteration can follow. A built-in network computes in float32.
     """
     require(isinstance(model, Classifier), "Only a classifier can be exported.")
-    folder = Path(folder).expanduser()
+    folder = local_path(folder)
     earlier = _earlier_graphs(folder)
     with jax.default_matmul_precision("highest"):  # As ONNX Runtime computes, on any device.
         files = {_graph_name(index): graph for index, graph in enumerate(_graphs(model))}
     facts = {
         "graphs": list(files),
+        "opset": OPSET,
         "iterations": model.network.iterations,
         "image_size": model.pixels.size,
         "stretch": model.pixels.stretch,

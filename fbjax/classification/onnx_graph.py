@@ -21,6 +21,7 @@ from fbjax.storage import cause_of
 
 # Primitives that only wrap a computation, for the sake of compiling or of gradients.
 _WRAPPERS = ("jit", "remat2", "custom_jvp_call", "custom_vjp_call")
+OPSET = 23
 _TOLERANCE = 1e-3  # Of an output's largest value.
 
 
@@ -88,7 +89,7 @@ def _convert(function: Callable, inputs: Mapping[str, Any], unbatched: Collectio
         jax.ShapeDtypeStruct(x.shape if name in unbatched else ("batch", *x.shape[1:]), x.dtype)
         for name, x in inputs.items()
     ]
-    return to_onnx(jax.vmap(one_image, axes), shapes, input_names=list(inputs))
+    return to_onnx(jax.vmap(one_image, axes), shapes, input_names=list(inputs), opset=OPSET)
 
 
 def to_graph(

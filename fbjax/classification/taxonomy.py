@@ -1,15 +1,17 @@
 """Section 3.4: coarse classes above the fine ones."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.errors import require
-from fbjax.settings import Settings
+from fbjax.errors import require, some_of
+from fbjax.settings import Settings, from_dict
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,9 @@ class Taxonomy(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(len(self.class_names) >= 2, "A classifier needs at least two classes.")
+        for kind, names in (("classes", self.class_names), ("groups", self.group_names)):
+            twice = [name for name, count in collections.Counter(names).items() if count > 1]
+            require(not twice, f"Two {kind} are named {some_of(twice)}. Give each its own name.")
         if self.group_names or self.parents:
             require(len(self.parents) == len(self.class_names), "Every class needs one group.")
             every_group = set(range(len(self.group_names)))
@@ -40,6 +45,16 @@ class Taxonomy(Settings):
         group_names = tuple(sorted(set(groups)))
         parents = tuple(map(group_names.index, groups))
         return cls(class_names=tuple(class_names), group_names=group_names, parents=parents)
+
+    @classmethod
+    def _restore(cls, saved: Mapping[str, Any]) -> "Taxonomy":
+        """The first release let names repeat, and its models keep them."""
+        fields = ("class_names", "group_names")
+        numbered = {field: list(map(str, range(len(saved[field])))) for field in fields}
+        taxonomy = from_dict(cls, {**saved, **numbered})
+        for field in fields:
+            object.__setattr__(taxonomy, field, tuple(saved[field]))
+        return taxonomy
 
     @property
     def coarse_of(self) -> np.ndarray:

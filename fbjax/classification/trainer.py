@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 
 from fbjax import storage
-from fbjax.classification import probes, report
+from fbjax.classification import probes, provenance, report
 from fbjax.classification.calibration import Outcomes
 from fbjax.classification.classifier import Classifier, SavedClassifier
 from fbjax.classification.image_data import ImageData, sampled_fingerprint
@@ -19,10 +19,12 @@ from fbjax.classification.metrics import classification_metrics
 from fbjax.classification.policy import Calibration
 from fbjax.classification.pretrained.settings import PretrainedSettings
 from fbjax.classification.pretrained.trainer import PretrainedClassification
+from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.settings import ClassifierSettings
+from fbjax.classification.splits import training_parts
 from fbjax.data.augment import augment, cutmix
 from fbjax.data.batches import easy_first_positions
-from fbjax.data.image_set import hold_out
+from fbjax.data.image_set import ImageSet, hold_out
 from fbjax.data.padding import in_batches
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
@@ -33,6 +35,7 @@ from fbjax.networks.protocol import Variables
 from fbjax.saved_models import load_as, read_model
 from fbjax.training import loop
 from fbjax.training.checkpoints import Progress
+from fbjax.training.run_folder import is_format_1
 from fbjax.training.supervised import Metrics, Supervised, TrainState
 
 
@@ -45,8 +48,13 @@ class Classification(Supervised):
     settings: ClassifierSettings
 
     def __init__(
-        self, settings: ClassifierSettings, data: ImageData, module: nn.Module | None = None
+        self,
+        settings: ClassifierSettings,
+        data: ImageData,
+        module: nn.Module | None = None,
+        format_1: bool = False,
     ):
+        self.format_1 = format_1
         classes = len(data.taxonomy.class_names)
         self.spec = settings.architecture if module is None else to_spec(module, classes)
         if isinstance(self.spec, Architecture):
@@ -62,11 +70,12 @@ class Classification(Supervised):
         settings.warn_if_ignored(custom.KIND if module else settings.architecture.network)
 
         self.fingerprint = data.fingerprint or sampled_fingerprint(data)
-        shares = (settings.validation_share, settings.calibration_share)
-        train, self.validation, self.calibration = hold_out(data.train, *shares)
+        self.facts = data.facts()
+        self.parent = self._read_parent() if settings.init_from else None
+        train, self.validation, self.calibration = self._split()
         if not len(self.validation):
             raise DataError(f"{data.name} has too few images to hold any out for validation.")
-        self.parent = self._read_parent() if settings.init_from else None
+        self.summary = data.describe(len(train), len(self.validation), len(self.calibration))
         like = self.parent.pixels if self.parent else PixelFormat.measure(train)
         pixels = data.pixel_format(like.mean, like.deviation)
         super().__init__(network, classes, train, pixels)
@@ -78,12 +87,37 @@ class Classification(Supervised):
             self.trained_layers = network.auxiliary_heads
         self._by_ease = self._order_by_ease() if settings.order_by else None
 
+    def _split(self) -> tuple[ImageSet, ImageSet, ImageSet]:
+        """The images to train on, to validate and to calibrate."""
+        settings, data, images = self.settings, self.data, self.data.train
+        share, seen = settings.calibration_share, None
+        self._inherited: TrainedOn | None = TrainedOn()  # None: a parent's images are unknown.
+        if parent := self.parent:
+            own = data.pixel_format(parent.pixels.mean, parent.pixels.deviation)
+            related = not set(parent.taxonomy.class_names).isdisjoint(data.taxonomy.class_names)
+            seen = provenance.seen_by_parent(
+                parent.trained_on, images, own == parent.pixels, related
+            )
+            self._inherited = None if seen is None else parent.trained_on
+            share = provenance.calibration_share(share, images, seen, settings.init_from)
+        if self.format_1:  # It has trained on the rest, so no others can take the place of these.
+            shares = settings.validation_share, settings.calibration_share
+            train, validation, calibration = hold_out(images, *shares)
+            if parent:
+                calibration = provenance.unseen_or_none(calibration, self._inherited)
+            return train, validation, calibration
+        validation_share = settings.validation_share if data.validation is None else 0
+        parts = training_parts(images, validation_share, share, seen)
+        train, validation, calibration = map(images.select, parts)
+        return train, data.validation or validation, calibration
+
     def _read_parent(self) -> SavedClassifier:
         parent = SavedClassifier.read(*read_model(self.settings.init_from, Classifier))
         fine_tuning.require_same_network(self.spec, parent.network, self.settings.init_from)
         same_classes = parent.taxonomy.class_names == self.data.taxonomy.class_names
         require(same_classes or not self.settings.aux_only, "aux_only needs the model's classes.")
-        self.fingerprint += "+" + storage.checksum(parent.network.arrays)
+        self.facts["checksum of init_from"] = checksum = storage.checksum(parent.network.arrays)
+        self.fingerprint += "+" + checksum
         return parent
 
     def _order_by_ease(self) -> np.ndarray:
@@ -91,7 +125,8 @@ class Classification(Supervised):
         same_classes = saved.taxonomy.class_names == self.data.taxonomy.class_names
         require(same_classes, f"{self.settings.order_by} was trained on other classes.")
         teacher = saved.restore(None if saved.network.built_in else self.module)
-        self.fingerprint += "+" + teacher.weights_checksum
+        self.facts["checksum of order_by"] = checksum = teacher.weights_checksum
+        self.fingerprint += "+" + checksum
         train, every = self.train, np.arange(len(self.train))
         images = (image for part in in_batches(every, 256) for image in train.read(part))
         return np.argsort(-teacher.probabilities(images)[-1, every, train.labels], kind="stable")
@@ -141,7 +176,8 @@ class Classification(Supervised):
             probabilities = scipy.special.softmax(self.predict(state, self.calibration).logits, -1)
             calibration = Calibration(Outcomes.of(probabilities, self.calibration.labels, taxonomy))
         variables = jax.device_get(state.variables)
-        model = Classifier(self.spec, taxonomy, self.pixels, variables, calibration)
+        trained_on = self._inherited and self._inherited.joined(TrainedOn.of(self.train))
+        model = Classifier(self.spec, taxonomy, self.pixels, variables, calibration, trained_on)
         splits = {"train": self.train, "validation": self.validation}
         splits |= {"calibration": self.calibration, "test": test}
         logits, features = self.predict(state, test)
@@ -188,4 +224,6 @@ def train_classifier(
     if isinstance(settings, PretrainedSettings):
         require(network is None, "network cannot go with a pretrained backbone. Give one.")
         return loop.train(PretrainedClassification(settings, data, data_dir), workdir)
-    return loop.train(Classification(settings, data, network), workdir)
+    if (format_1 := is_format_1(workdir)) and data._as_format_1:
+        data = data._as_format_1(data)
+    return loop.train(Classification(settings, data, network, format_1), workdir)

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from fbjax.paths import local_path
 from fbjax.storage import writing
 
 
 def cache_folder(data_dir: str | Path | None) -> Path:
     """`data_dir`, or else the folder that TFDS uses by default."""
     chosen = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    return Path(chosen).expanduser().absolute()
+    return local_path(chosen).absolute()
 
 
 def content_key(content: bytes) -> str:

@@ -1,6 +1,8 @@
 """Finding and reading image files as people save them."""
 
+import contextlib
 import errno
+import logging
 import os
 import unicodedata
 import warnings
@@ -8,17 +10,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps
+import pillow_heif
+from PIL import Image
 
+from fbjax.data.rgb import to_rgb
 from fbjax.errors import DataError
 
+_log = logging.getLogger(__name__)
 MAX_PIXELS = 120_000_000
 # Pillow knows more formats, but hands some of them to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif"}
-_SUFFIXES |= {".tiff", ".ppm", ".pgm", ".pbm"}
-_SUFFIXES |= {".heic", ".heif"}  # Unreadable, but they are photos: better named than passed over.
+_SUFFIXES |= {".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif", ".hif"}
 # These may pass, as when a network drive drops out, and a skipped image is skipped for good.
 _TRANSIENT_ERRNOS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 
@@ -63,6 +66,8 @@ def find_images(
                 yield from find_images(path, unlisted, above)
         elif is_image_name(path):
             yield path
+        elif unlisted is not None and not path.exists():
+            unlisted.append(f"The link {display_name(str(path))} leads nowhere.")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -80,29 +85,30 @@ def skippable(error: DataError) -> DataError:
     return error
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip these at 255. Only 16-bit images say what their white is."""
-    values, tags = np.asarray(image, np.float32), getattr(image, "tag_v2", {})
-    sixteen_bits = image.mode.startswith("I;16") or image.format == "PPM"
-    white = 65535 if sixteen_bits else 1 if image.mode == "F" and values.max() < 2 else 255
-    if not -0.1 * white <= values.min() <= values.max() < 2 * white:
-        raise ValueError("its values have no known range. Save it with 8 or 16 bits")
-    shares = (values / white).clip(0, 1)
-    inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-    return Image.fromarray((255 * (1 - shares if inverted else shares)).round().astype(np.uint8))
-
-
-def to_rgb(image: Image.Image, upright: bool = True) -> Image.Image:
-    """Lays transparency on white, and applies the EXIF rotation if `upright`."""
-    image.load()
-    if image.mode.startswith("I") or image.mode == "F":
-        exif, image = image.getexif(), _to_8_bits(image)
-        image.getexif()[ExifTags.Base.Orientation] = exif.get(ExifTags.Base.Orientation, 1)
-    if upright:
-        image = ImageOps.exif_transpose(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+@contextlib.contextmanager
+def decoding(file: str | Path | BinaryIO, at_least: int | None) -> Iterator[Image.Image]:
+    """Opens an image, and reports any failure to decode it as a `DataError`."""
+    name = _name_of(file)
+    too_large = DataError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down first.")
+    Image.init()
+    pillow_heif.register_heif_opener()
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # About odd metadata, and size.
+            Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if at_least and image.format != "HEIF":
+                image.draft(None, (at_least, at_least))
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise DataError(f"Cannot read {name}: it is damaged, or not a known image type.") from None
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
+        cause = getattr(error, "strerror", None) or str(error).strip()
+        raise DataError(f"Cannot read {name}: {cause}.") from error
 
 
 def open_image(
@@ -111,26 +117,15 @@ def open_image(
     """Decodes an image as RGB. Transparency is laid on white.
 
     Args:
-      at_least: A JPEG may come back scaled down as far as this size, which is much faster.
+      at_least: A large image may come back scaled down as far as this size, to save time.
       upright: Apply the EXIF rotation. Annotations refer to the pixels as they are stored.
     """
-    name = display_name(str(file)) if isinstance(file, str | Path) else "an image"
-    too_large = DataError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down first.")
-    Image.init()
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),  # About odd metadata, and size.
-            Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image,
-        ):
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            return to_rgb(image, upright)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except Image.UnidentifiedImageError:
-        raise DataError(f"Cannot read {name}: it is damaged, or not a known image type.") from None
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file.
-        cause = getattr(error, "strerror", None) or error
-        raise DataError(f"Cannot read {name}: {cause}.") from error
+    with decoding(file, at_least) as image:
+        # A phone's second picture is a preview or a depth map.
+        if getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF"):
+            _log.warning("Warning: %s has several frames. Only the first is used.", _name_of(file))
+        return to_rgb(image, _name_of(file), at_least, upright)
+
+
+def _name_of(file: str | Path | BinaryIO) -> str:
+    return display_name(str(file)) if isinstance(file, str | Path) else "an image"

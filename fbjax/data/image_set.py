@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fbjax.data.array_cache import image_key
+from fbjax.data.padding import in_batches
 from fbjax.errors import DataError
 
 
@@ -16,12 +18,28 @@ class ImageSet:
       labels: int32 [N].
       read: Maps positions [n] to uint8 images [n, size, size, 3].
       ranks: [N], the order in which images are held out, if it is not to depend on their number.
+        Copies of one file have one rank.
     """
 
     labels: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
     _: dataclasses.KW_ONLY
     ranks: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        given = np.asarray(self.labels)
+        try:
+            with np.errstate(invalid="ignore"):
+                labels = given.astype(np.int32)
+            whole = given.ndim == 1 and (labels == given.astype(float)).all()
+        except (ValueError, TypeError, OverflowError):
+            whole = False
+        if not whole:
+            raise DataError(
+                f"Labels must be whole numbers [N] that index the classes, not {given.dtype} "
+                f"{list(given.shape)} such as {given.ravel()[:4].tolist()}."
+            )
+        object.__setattr__(self, "labels", labels)
 
     @classmethod
     def from_arrays(cls, images: np.ndarray, labels: np.ndarray) -> "ImageSet":
@@ -32,7 +50,7 @@ class ImageSet:
                 "Expected uint8 images [N, size, size, 3] and labels [N], not "
                 f"{images.dtype} {list(images.shape)} and {list(np.shape(labels))}."
             )
-        return cls(np.asarray(labels, np.int32), images.__getitem__)
+        return cls(labels, images.__getitem__)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,31 +60,50 @@ class ImageSet:
         ranks = None if self.ranks is None else self.ranks[positions]
         return ImageSet(self.labels[positions], lambda at: self.read(positions[at]), ranks=ranks)
 
+    def with_copies(self, chosen: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """`chosen` and their copies among `members`, unless that would be all of those."""
+        if self.ranks is None:
+            return chosen
+        found = members[np.isin(self.ranks[members], self.ranks[chosen])]
+        return found if len(found) < len(members) else chosen
 
-def _hold_out_order(images: ImageSet) -> np.ndarray:
-    if images.ranks is not None:
-        return np.argsort(images.ranks, kind="stable")
-    return np.random.RandomState(0).permutation(len(images))  # Its stream is frozen for good.
+
+def image_keys(images: ImageSet) -> np.ndarray:
+    """Each image's `image_key`."""
+    parts = in_batches(range(len(images)), 64)
+    return np.array([image_key(x) for part in parts for x in images.read(part)], np.uint64)
+
+
+def class_members(images: ImageSet) -> list[np.ndarray]:
+    """The positions of each class's images, in the order in which they are held out.
+
+    It does not depend on a run's seed, so all runs on one data set are comparable.
+    """
+    if images.ranks is None:
+        order = np.random.RandomState(0).permutation(len(images))  # Its stream is frozen for good.
+    else:
+        order = np.argsort(images.ranks, kind="stable")
+    return [order[images.labels[order] == label] for label in np.unique(images.labels)]
 
 
 def assign_folds(images: ImageSet, folds: int) -> np.ndarray:
-    """Each image's fold. Every class is dealt out evenly, and so is the whole."""
-    order = _hold_out_order(images)
-    by_class = order[np.argsort(images.labels[order], kind="stable")]
-    return np.argsort(by_class) % folds
+    """Each image's fold. Every class is dealt out evenly, and copies share a fold."""
+    order = np.concatenate(class_members(images))
+    ranks = order if images.ranks is None else images.ranks[order]
+    dealt = np.cumsum(np.diff(ranks, prepend=ranks[0]) != 0)
+    return dealt[np.argsort(order)] % folds
 
 
-def hold_out(images: ImageSet, *fractions: float) -> list[ImageSet]:
+def hold_out(images: ImageSet, *fractions: float, copies_together: bool = False) -> list[ImageSet]:
     """Takes a share of every class for each fraction, and returns the rest, then those shares.
 
-    The choice does not depend on a run's seed, so all runs on one data set are comparable.
     A share has at least one image of each class, unless that would leave the class none.
     """
-    part, order = np.zeros(len(images), int), _hold_out_order(images)
-    for label in np.unique(images.labels):
-        members = order[images.labels[order] == label]
+    part = np.zeros(len(images), int)
+    for members in class_members(images):
         total = len(members)
         for index, fraction in enumerate(fractions, 1):
-            count = min(max(round(fraction * total), fraction > 0), len(members) - 1)
-            part[members[:count]], members = index, members[count:]
+            taken = members[: min(max(round(fraction * total), fraction > 0), len(members) - 1)]
+            part[images.with_copies(taken, members) if copies_together else taken] = index
+            members = members[part[members] == 0]
     return [images.select(np.flatnonzero(part == index)) for index in range(len(fractions) + 1)]

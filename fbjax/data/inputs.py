@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from PIL import Image
 
-from fbjax.data.image_files import find_images, to_rgb
+from fbjax.data.image_files import find_images
 from fbjax.data.pixels import PixelFormat
+from fbjax.data.rgb import to_rgb
 from fbjax.errors import DataError
 
 Images = np.ndarray | jax.Array | str | os.PathLike | Iterable[Any]

@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
     Attributes:
       taxonomy: What the labels stand for, if they are classes. It is kept in the metadata.
-      splits: 'train' and perhaps 'test', each yielding a uint8 image and its label, or the
+      splits: 'train' and any others, each yielding a uint8 image and its label, or the
         error that made an image unreadable. A source that may grow adds each image's rank, by
         which it is held out, so that adding images moves few others between the splits.
     """
@@ -145,11 +145,8 @@ def _quietly() -> Iterator[None]:
         tfds.enable_progress_bar()
 
 
-def open_cache(
-    source_state: object, size: int, open_source: Callable[[], Source], data_dir: str | Path | None
-) -> tuple[dict[str, ImageSet], dict[str, Any]]:
-    """The splits and metadata of a source's cached copy, written first if `source_state` is new."""
-    folder = cache_folder(data_dir)
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / "fbjax_images.lock")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -159,17 +156,30 @@ def open_cache(
             _log.warning("Waiting for another run, which is preparing data in %s.", folder)
             lock.acquire()
     try:
-        name = f"{_hash(source_state)}_{size}px"
-        with reading_cache(folder / "fbjax_images" / name):
-            builder = FbjaxImages(name, size, open_source, folder)
-        if not builder.is_prepared():
-            for abandoned in folder.glob("fbjax_images/*/*incomplete*"):
-                shutil.rmtree(abandoned, ignore_errors=True)
-            offline = tfds.download.DownloadConfig(try_download_gcs=False)
-            with writing(folder), _quietly():
-                builder.download_and_prepare(download_config=offline)
+        yield
     finally:
         lock.release()
+
+
+def open_cache(
+    source_state: object, size: int, open_source: Callable[[], Source], data_dir: str | Path | None
+) -> tuple[dict[str, ImageSet], dict[str, Any]]:
+    """The splits and metadata of a source's cached copy, written first if `source_state` is new."""
+    folder, name = cache_folder(data_dir), f"{_hash(source_state)}_{size}px"
+
+    def open_builder() -> FbjaxImages:
+        with reading_cache(folder / "fbjax_images" / name):
+            return FbjaxImages(name, size, open_source, folder)
+
+    # A whole copy appears in one step, so reading needs no lock, and the disk may be read-only.
+    if not (builder := open_builder()).is_prepared():
+        with _locked(folder):
+            if not (builder := open_builder()).is_prepared():
+                for abandoned in folder.glob("fbjax_images/*/*incomplete*"):
+                    shutil.rmtree(abandoned, ignore_errors=True)
+                offline = tfds.download.DownloadConfig(try_download_gcs=False)
+                with writing(folder), _quietly():
+                    builder.download_and_prepare(download_config=offline)
 
     with reading_cache(builder.data_path):
         metadata = dict(builder.info.metadata)

@@ -76,7 +76,7 @@ class IterationBatchNorm(nn.Module):
     def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> jax.Array:
         """Normalises x [..., channels]. `iteration` counts from 0."""
         shape = (self.iterations, x.shape[-1])
-        row = jnp.minimum(iteration, self.iterations - 1)
+        row = jnp.clip(iteration, 0, self.iterations - 1)  # Row -1 would be the last one.
         scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape[1:])
         offset = self.param("offset", nn.initializers.zeros, shape[1:])
         means = self.variable("batch_stats", "mean", jnp.zeros, shape)

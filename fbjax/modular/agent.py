@@ -69,6 +69,14 @@ class Controller:
     memory: Any = ()
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Names:
+    """Text that can pass through `jit`."""
+
+    actions: tuple[str, ...]
+
+
 class Run(NamedTuple):
     """What an agent did with a batch of N problems.
 
@@ -78,6 +86,7 @@ class Run(NamedTuple):
       steps: [N], the actions taken, with the halting one.
       actions: [N, step limit], indices into `Agent.actions`. Past `steps`, they repeat the halt.
       records: [N, step limit, ...], what `record` made of the representation after each step.
+      failed: [N], whether an operator failed. It was then the last action taken.
     """
 
     representations: Representation
@@ -85,14 +94,26 @@ class Run(NamedTuple):
     steps: jax.Array
     actions: jax.Array
     records: Any
+    failed: jax.Array
+    names: "_Names"
 
     def results(self) -> Representation:
         """The last representations, provided that every problem has one."""
-        if unfinished := int((~self.halted).sum()):
-            raise NotHaltedError(
-                f"The agent did not halt within {self.actions.shape[1]:,} steps on {unfinished} "
-                f"of {len(self.halted)} problems, so it has no result."
+        causes, of_all = [], f"of {len(self.halted)} problems"
+        if failures := int(self.failed.sum()):
+            first = int(self.failed.argmax())
+            name = self.names.actions[int(self.actions[first, self.steps[first] - 1])]
+            causes.append(
+                f"An operator failed on {failures} {of_all}: first {name!r}, at step "
+                f"{self.steps[first]} of problem {first}."
             )
+        if unfinished := int((~self.halted & ~self.failed).sum()):
+            limit = self.actions.shape[1]
+            causes.append(
+                f"The agent did not halt within {limit:,} steps on {unfinished} {of_all}."
+            )
+        if causes:
+            raise NotHaltedError(f"{' '.join(causes)} So there is no result.")
         return self.representations
 
 
@@ -174,7 +195,8 @@ class Agent:
         start = _repeated((self.controller.memory, True, False, jnp.int32(0)), count)
         last, history = lax.scan(step, _RolloutState(representations, *start), length=limit)
         actions, records = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
-        return Run(last.representation, last.halted, last.steps, actions, records)
+        failed, names = ~last.running & ~last.halted, _Names(self.actions)
+        return Run(last.representation, last.halted, last.steps, actions, records, failed, names)
 
     @functools.cached_property
     def _jitted_run(self) -> Any:
@@ -196,7 +218,7 @@ class Agent:
         select: Callable[[Representation], Any] = _everything,
         update: Callable[[Representation, Any], Representation] = _replace,
     ) -> Operator:
-        """Wraps this agent for use in another. If it does not halt, neither does that one."""
+        """Wraps this agent for use in another. If it has no result, the operator fails."""
         return Operator(
             lambda problem: _first(self.run(_repeated(problem, 1), step_limit)),
             select,

@@ -13,6 +13,7 @@ from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat
 from fbjax.data.records import Source, file_state, fingerprint, open_cache
 from fbjax.errors import DataError, require
+from fbjax.paths import local_path
 from fbjax.pose.joints import head_sizes
 from fbjax.pose.people import CROP_SCALE, People, PoseData, cut_window
 
@@ -113,7 +114,7 @@ def load_mpii(
       data_dir: The TFDS cache.
     """
     require(image_size in range(16, 513, 4), "image_size must be a multiple of 4, from 16 to 512.")
-    source = Path(source).expanduser()
+    source = local_path(source)
     people, is_test = read_people(source)
     usable = people.annotated.any(-1)
     skipped = [f"A person in {name} has no annotated joint." for name in people.images[~usable]]

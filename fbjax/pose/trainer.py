@@ -25,6 +25,7 @@ from fbjax.saved_models import load_as
 from fbjax.settings import setting
 from fbjax.training import loop
 from fbjax.training.checkpoints import Progress
+from fbjax.training.run_folder import is_format_1
 from fbjax.training.supervised import Metrics, Supervised, SupervisedSettings, TrainState
 
 CLASSIFIER_ONLY = ("views", "zooms", "head_width", "exits", "aux_heads")
@@ -57,7 +58,8 @@ class Pose(Supervised):
     headline = ("loss", "val_pckh")
     settings: PoseSettings
 
-    def __init__(self, settings: PoseSettings, data: PoseData):
+    def __init__(self, settings: PoseSettings, data: PoseData, format_1: bool = False):
+        self.format_1 = format_1
         cells = data.image_size / math.prod(settings.architecture.stem_strides)
         require(cells >= 4 and cells % 1 == 0, "stem_strides must divide image_size, to 4 or more.")
         self.settings, self.data, self.fingerprint = settings, data, data.fingerprint
@@ -66,6 +68,12 @@ class Pose(Supervised):
         if held.all():
             raise DataError(f"{data.name} has too few images to hold any out for validation.")
         train, self.validation = (data.train.select(np.flatnonzero(x)) for x in (~held, held))
+        self.facts = {"number of people": len(data.train) + len(data.test)}
+        self.facts["image size"] = data.image_size
+        self.summary = (
+            f"People in {data.name}: {len(train):,} training, {len(self.validation):,} "
+            f"validation, {len(data.test):,} test."
+        )
         pixels = dataclasses.replace(PixelFormat.measure(train), size=data.image_size)
         network = build_network(settings.architecture, len(JOINTS), HOURGLASSES)
         super().__init__(network, len(JOINTS), train, pixels)
@@ -144,4 +152,4 @@ class Pose(Supervised):
 
 def train_pose(settings: PoseSettings, data: PoseData, workdir: str | Path) -> dict[str, Any]:
     """Trains or resumes, scores the test split once, fills `workdir` and returns the results."""
-    return loop.train(Pose(settings, data), workdir)
+    return loop.train(Pose(settings, data, is_format_1(workdir)), workdir)

@@ -1,6 +1,7 @@
 """The one training loop. A `Task` supplies the model, the batches, the loss and the metrics."""
 
 import contextlib
+import functools
 import importlib.metadata
 import logging
 import platform
@@ -17,6 +18,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from fbjax import runtime, storage
 from fbjax.allocator import release_freed_memory
 from fbjax.errors import StoppedError, TrainingError
+from fbjax.paths import local_path
 from fbjax.report.page import write_page
 from fbjax.report.saved_run import SavedRun
 from fbjax.saved_models import Model
@@ -76,12 +78,14 @@ def train(task: Task, workdir: str | Path) -> dict[str, Any]:
 
     A finished run is not trained again, nor scored unless one of its files has been lost.
     """
-    folder = Path(workdir).expanduser()
+    folder = local_path(workdir)
     results_path = folder / "results.json"
     with own_folder(folder, task):
         if sharding.value_of_primary(sharding.on_primary(is_finished, folder, task)):
             _log.info("%s has already finished.", folder)
         else:
+            if task.summary:
+                _log.info("%s", task.summary)
             _log.info("Training on %s.", runtime.describe_devices())
             with contextlib.closing(_Run(task, folder)) as run:
                 run.train()
@@ -127,6 +131,10 @@ class _Run:
             while (stage := task.stage(progress)) is not None:
                 self._train_step(stage, next(batches))
                 bar.update()
+                if task.stage(progress) is None:
+                    self.state = task.after_last_step(
+                        self.state, functools.partial(self._call, stage)
+                    )
                 if progress.step % self.settings.log_every == 0 or task.stage(progress) is None:
                     self._evaluate(bar)
                 may_stop = jax.process_count() == 1 or progress.step % _STEPS_TO_AGREE == 0
@@ -141,10 +149,16 @@ class _Run:
                     stopped.signal = next(iter(signals), stopped.signal)  # Else another host's.
                     raise stopped
 
+    def _inputs(self, state: Any, batch: Any, number: int) -> tuple[Any, ...]:
+        counters = (np.int32(self.settings.seed), np.int32(number))
+        return state, sharding.place(batch, sharding.by_batch()), *counters
+
+    def _call(self, stage: Hashable, state: Any, batch: Any, number: int) -> Any:
+        return self._compiled[stage](*self._inputs(state, batch, number))[0]
+
     def _train_step(self, stage: Hashable, batch: Any) -> None:
         progress = self.progress
-        counters = (np.int32(self.settings.seed), np.int32(progress.step))
-        inputs = (self.state, sharding.place(batch, sharding.by_batch()), *counters)
+        inputs = self._inputs(self.state, batch, progress.step)
         if stage not in self._compiled:
             progress.seconds += self._lap()
             self._compiled[stage] = compile_step(self.task, stage, *inputs)

@@ -11,11 +11,12 @@ from typing import Any
 
 import filelock
 
-from fbjax.errors import SettingsError, StorageError
+from fbjax.errors import SettingsError, StorageError, some_of
+from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
 from fbjax.saved_models import Model
 from fbjax.settings import flatten
-from fbjax.storage import DamagedError, read_json, write_json, writing
+from fbjax.storage import DamagedError, format_version, read_json, write_json, writing
 from fbjax.training import sharding
 from fbjax.training.checkpoints import saved_checkpoints
 from fbjax.training.run_settings import RunSettings
@@ -51,6 +52,7 @@ def check_folder(
     settings: RunSettings,
     data: str | None = None,
     overrides: Mapping[str, Any] = Task.settings_overrides,
+    facts: Mapping[str, Any] = Task.facts,
 ) -> None:
     """Refuses a folder that holds anything but this run. `data` is compared unless it is None."""
     remedy, entries = "Choose another --workdir", _entries(folder)
@@ -76,7 +78,50 @@ def check_folder(
             "run's settings to resume it."
         )
     if data is not None and saved["data"] != data:
-        raise StorageError(f"{folder} holds a run on other data, or from another model. {remedy}.")
+        change = _what_changed(saved.get("facts", {}), facts, saved["data"], data)
+        raise StorageError(f"{folder} holds a run on other data: {change}. {remedy}.")
+
+
+def _what_changed(old: Mapping[str, Any], new: Mapping[str, Any], saved: str, data: str) -> str:
+    changes = []
+    for name in (name for name in {**old, **new} if old and old.get(name) != new.get(name)):
+        before, now = old.get(name, 0), new.get(name, 0)
+        if not isinstance(now, list):
+            changes.append(f"the {name} was {before}, and is {now}")
+            continue
+        lost, gained = (sorted(set(x) - set(y)) for x, y in ((before, now), (now, before)))
+        verbs = [f"{x} {some_of(y, 3)}" for x, y in (("lost", lost), ("gained", gained)) if y]
+        changes.append(f"the {name} {' and '.join(verbs) or 'are in another order'}")
+    if changes:
+        return "; ".join(changes[:3])
+    if saved.partition("+")[0] == data.partition("+")[0]:
+        return "the images are the same, but the groups or the model to start from are not"
+    return "some images or their labels have changed"
+
+
+def is_format_1(workdir: str | Path) -> bool:
+    """Whether the first release began the run in this folder. Every host must ask."""
+
+    def check(folder: Path) -> bool:
+        if _SETTINGS not in _entries(folder) or _has_not_begun(folder):
+            return False
+        return format_version(folder / _SETTINGS) == 1
+
+    return sharding.value_of_primary(sharding.on_primary(check, local_path(workdir)))
+
+
+def _require_newest_on_primary(folder: Path) -> None:
+    """Without a shared disk, a run is on the host that was number 0, which may be another now."""
+    step = -1
+    with contextlib.suppress(OSError):  # No host but the first needs the folder.
+        step = max((int(x.name) for x in saved_checkpoints(folder / "checkpoints")), default=-1)
+        step = 2**31 - 1 if (folder / "results.json").exists() else step
+    steps = sharding.of_every_host(step)
+    if max(steps) > steps[0]:
+        raise StorageError(
+            f"The run in {folder} is further along on host {steps.index(max(steps))} than on host "
+            "0, which alone reads it. Copy that folder to every host, or use a shared disk."
+        )
 
 
 def _require_alike(described: dict[str, Any], data: str) -> None:
@@ -92,10 +137,11 @@ def own_folder(folder: Path, task: Task) -> Iterator[None]:
     data, overrides = task.fingerprint, task.settings_overrides
     described = _described(task.settings, overrides)
     _require_alike(described, data)
+    _require_newest_on_primary(folder)
     with contextlib.ExitStack() as held:
 
         def claim() -> None:
-            check_folder(folder, task.name, task.settings, data, overrides)
+            check_folder(folder, task.name, task.settings, data, overrides, task.facts)
             with writing(folder):
                 folder.mkdir(parents=True, exist_ok=True)
                 try:
@@ -105,9 +151,14 @@ def own_folder(folder: Path, task: Task) -> Iterator[None]:
                         f"Another run is writing to {folder}. Stop it, or choose another --workdir."
                     ) from None
             # Another run may have claimed it meanwhile.
-            check_folder(folder, task.name, task.settings, data, overrides)
+            check_folder(folder, task.name, task.settings, data, overrides, task.facts)
             if _has_not_begun(folder):
-                record = {"task": task.name, "settings": described, "data": data}
+                record = {
+                    "task": task.name,
+                    "settings": described,
+                    "data": data,
+                    "facts": task.facts,
+                }
                 write_json(folder / _SETTINGS, record)
 
         sharding.on_primary(claim)

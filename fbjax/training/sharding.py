@@ -41,8 +41,9 @@ def require_divisible(batch_size: int) -> None:
 
 
 def local_shard(positions: np.ndarray) -> np.ndarray:
-    """This host's part of a global batch."""
-    return np.split(positions, jax.process_count())[jax.process_index()]
+    """This host's part of a global batch. Its devices need not be next to each other."""
+    owners = np.array([device.process_index for device in jax.devices()])
+    return positions.reshape(len(owners), -1)[owners == jax.process_index()].ravel()
 
 
 def place(tree: Any, sharding: NamedSharding) -> Any:
@@ -66,16 +67,22 @@ def on_primary(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Calls it on the primary host alone. A failure is raised on every host, so that none hangs."""
     try:
         result = function(*args, **options) if is_primary() else None
-    except FbjaxError as error:
-        value_of_primary(str(error))
+    except BaseException as error:
+        value_of_primary(str(error) if isinstance(error, FbjaxError) else repr(error))
         raise
     if message := value_of_primary(""):
         raise TrainingError(f"On host 0: {message}")
     return result
 
 
-def on_any_host(condition: bool) -> bool:
-    """Whether `condition` holds anywhere. Every host must ask at the same point."""
+def of_every_host(value: int) -> list[int]:
+    """Each host's value, in the order of their numbers. Every host must ask at the same point."""
     if jax.process_count() == 1:
-        return condition
-    return bool(multihost_utils.process_allgather(np.int32(condition)).any())
+        return [value]
+    pairs = multihost_utils.process_allgather(np.array([jax.process_index(), value], np.int32))
+    return [value for _, value in sorted(pairs.tolist())]
+
+
+def on_any_host(condition: bool) -> bool:
+    """Whether `condition` holds anywhere."""
+    return any(of_every_host(condition))

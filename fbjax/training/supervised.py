@@ -21,12 +21,14 @@ from fbjax.networks.families import CLASSIFIERS, Families, is_recurrent
 from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.settings import field_names, flatten, setting
 from fbjax.training import sharding
+from fbjax.training.batch_statistics import fresh_statistics
 from fbjax.training.checkpoints import Progress
 from fbjax.training.optimizers import Optimization, build_optimizer
 from fbjax.training.run_settings import RunSettings
 from fbjax.training.task import Task
 
 _log = logging.getLogger(__name__)
+_STATISTICS_BATCHES = 24
 Metrics = dict[str, jax.Array]
 
 
@@ -92,15 +94,19 @@ class Supervised(Task):
     Attributes:
       trained_layers: The top-level parameters to train, with the rest of the network frozen and
         run as after training. If it is empty, nothing is frozen.
+      format_1: Whether the first release began this run, which then ends as it would have there.
     """
 
     settings: SupervisedSettings
     steps: int
     trained_layers: tuple[str, ...] = ()
+    format_1: bool = False
 
     def __init__(self, network: StepNetwork, outputs: int, train: ImageSet, pixels: PixelFormat):
         settings = self.settings
         sharding.require_divisible(settings.batch_size)
+        if settings.architecture.precision == "bfloat16" and runtime.lacks_bfloat16():
+            _log.warning("Warning: this GPU has no bfloat16, so --precision=float32 is faster.")
         self.network, self.train, self.pixels = network, train, pixels
         self.steps = settings.steps or math.ceil(settings.epochs * len(train) / settings.batch_size)
         share = settings.one_iteration_share if network.standalone_iterations else 0
@@ -137,17 +143,17 @@ class Supervised(Task):
     def trained_arrays(self, state: TrainState) -> TrainState:
         return state._replace(constants={})  # An attention mask may hold -inf.
 
-    def batches(self, start: int) -> Iterator[tuple[np.ndarray, Any]]:
-        def read(step: int) -> tuple[np.ndarray, Any]:
-            positions = sharding.local_shard(self.positions(step))
-            return self.train.read(positions), self.targets(positions)
+    def _batch(self, step: int) -> tuple[np.ndarray, Any]:
+        positions = sharding.local_shard(self.positions(step))
+        return self.train.read(positions), self.targets(positions)
 
+    def batches(self, start: int) -> Iterator[tuple[np.ndarray, Any]]:
         if start < self._one_iteration_steps:
             _log.info(
                 "Later iterations score badly until step %d, when they learn to use the state.",
                 self._one_iteration_steps,
             )
-        return prefetched(read, start, self.steps)
+        return prefetched(self._batch, start, self.steps)
 
     def stage(self, progress: Progress) -> range | None:
         if progress.step >= self.steps:
@@ -156,6 +162,24 @@ class Supervised(Task):
             return range(self.network.iterations)
         iteration = progress.step % self.network.standalone_iterations
         return range(iteration, iteration + 1)
+
+    def after_last_step(
+        self, state: TrainState, step: Callable[[Any, Any, int], Any]
+    ) -> TrainState:
+        """Measures the batch-norm statistics anew, by steps whose updates are dropped."""
+        if self.format_1 or not state.batch_stats:
+            return state
+        final, whole = jax.device_get(state), sharding.replicated()
+
+        def updated(statistics: Any, index: int) -> Any:
+            copy = jax.tree.map(np.array, final._replace(batch_stats=statistics))
+            number = self.steps + index
+            after = step(sharding.place(copy, whole), self._batch(number), number)
+            return jax.device_get(after.batch_stats)
+
+        batches = min(math.ceil(len(self.train) / self.settings.batch_size), _STATISTICS_BATCHES)
+        fresh = fresh_statistics(final.batch_stats, updated, min(batches, self.steps))
+        return state._replace(batch_stats=sharding.place(fresh, whole))
 
     def loss_weight(self, stage: range) -> float:
         """The sum of the iterations' weights in the loss."""

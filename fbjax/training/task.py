@@ -2,7 +2,7 @@
 
 import abc
 import types
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,6 +24,8 @@ class Task(abc.ABC):
       settings: All that decides the result, given the data.
       settings_overrides: Recorded in place of these parts of `settings`, which go unused.
       fingerprint: Identifies the data.
+      facts: About the data, as JSON values. They tell a user why the fingerprint has changed.
+      summary: What was understood of the data, to print before training.
       steps: The run's length, or None if the task stops when it has converged.
     """
 
@@ -33,6 +35,8 @@ class Task(abc.ABC):
     settings: RunSettings
     settings_overrides: Mapping[str, Any] = types.MappingProxyType({})
     fingerprint: str = ""
+    facts: dict[str, Any] = {}  # noqa: RUF012 - A task replaces it.
+    summary: str = ""
     steps: int | None
 
     @abc.abstractmethod
@@ -54,6 +58,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def train_step(self, stage: Any, state: Any, batch: Any, key: jax.Array) -> tuple[Any, dict]:
         """One pure step. It returns the next state and scalar metrics, with a 'loss'."""
+
+    def after_last_step(self, state: Any, step: Callable[[Any, Any, int], Any]) -> Any:
+        """The final state. `step(state, batch, number)` is the last stage, and donates `state`."""
+        return state
 
     @abc.abstractmethod
     def evaluate(self, state: Any, progress: Progress) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, ImageOps, PngImagePlugin
 
 import fbjax
-from fbjax.data import image_files
+from fbjax.data import image_files, rgb
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import find_images
+from tests.untidy import mistyped_exif
 
 GREY = np.kron([[40, 100], [160, 220]], np.ones((16, 16))).astype(np.uint8)
 UPRIGHT = Image.fromarray(GREY)
@@ -17,7 +19,22 @@ def rotated(path, image=UPRIGHT):
     image.rotate(90).save(path, exif=exif)
 
 
+def declaring_12_bits(values):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"sBIT", bytes([12]))
+    return lambda path: Image.fromarray(values).save(path, pnginfo=chunks)
+
+
+TWELVE_BITS = GREY.astype(np.uint16) * 16
+WIDE = Image.fromarray(np.pad(GREY, [(0, 0), (8, 8)], "edge")).rotate(90, expand=True)
 SAVERS = {
+    "rotated.tif": lambda path: WIDE.save(path, tiffinfo={274: 6}),
+    "mistyped.jpg": lambda path: UPRIGHT.rotate(90).save(path, exif=mistyped_exif(), quality=95),
+    "garbled exif.png": lambda path: UPRIGHT.save(path, exif=b"Exif\0\0no tags here"),
+    "phone.HEIC": lambda path: pillow_heif.from_pillow(UPRIGHT).save(path, quality=-1),
+    "12 bits.png": declaring_12_bits(TWELVE_BITS),
+    "12 bits, scaled.png": declaring_12_bits(TWELVE_BITS * 16),
+    "12 bits.tif": lambda path: Image.fromarray(TWELVE_BITS).save(path, tiffinfo={281: 4095}),
     "grey.png": UPRIGHT.save,
     "Été à Noël.JPG": lambda path: UPRIGHT.convert("RGB").save(path, quality=95),
     "rotated.jpeg": rotated,
@@ -35,12 +52,13 @@ SAVERS = {
 
 
 @pytest.mark.parametrize("name", SAVERS)
-def test_an_ordinary_file_gives_the_picture_in_it(tmp_path, name):
+def test_an_ordinary_file_gives_the_picture_in_it(tmp_path, name, caplog):
     SAVERS[name](tmp_path / name)
     for stray in (".DS_Store", f"._{name}", "Thumbs.db"):
         (tmp_path / stray).write_bytes(b"\0")
     (path,) = find_images(tmp_path)
     np.testing.assert_allclose(Framing(size=32).read(path), np.dstack([GREY] * 3), atol=4)
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("keep", [0, 10, 50])
@@ -63,3 +81,38 @@ def test_values_of_no_known_range_are_refused(tmp_path):
     Image.fromarray(GREY.astype(np.float32) * 20).save(tmp_path / "heights.tif")
     with pytest.raises(fbjax.DataError, match="no known range"):
         Framing(size=8).read(tmp_path / "heights.tif")
+
+
+def test_a_rotated_tiff_that_the_caller_opened_is_upright(tmp_path):
+    SAVERS["rotated.tif"](tmp_path / "a.tif")
+    with Image.open(tmp_path / "a.tif") as image:
+        np.testing.assert_array_equal(np.asarray(rgb.to_rgb(image))[:, 8:-8, 0], GREY)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_applied_as_pillow_does(orientation):
+    image = WIDE.convert("RGB")
+    image.getexif()[0x0112] = orientation
+    np.testing.assert_array_equal(rgb.to_rgb(image), ImageOps.exif_transpose(image))
+
+
+def test_doubtful_files_are_read_with_a_warning(tmp_path, caplog):
+    Image.fromarray(TWELVE_BITS).save(tmp_path / "dim.png")
+    UPRIGHT.save(tmp_path / "film.gif", save_all=True, append_images=[UPRIGHT.rotate(90)])
+    _, first = (Framing(size=32).read(path) for path in find_images(tmp_path))
+    np.testing.assert_array_equal(first[..., 0], GREY)
+    assert "dim.png is a 16-bit file whose values end at 3520" in caplog.text
+    assert "film.gif has several frames. Only the first" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["alpha.png", "deep rotated.png", "palette.gif"])
+def test_a_large_image_is_converted_and_shrunk_in_strips(tmp_path, monkeypatch, name):
+    def on_white(part, usual=rgb.on_white):
+        assert part.height <= 4
+        return usual(part)
+
+    SAVERS[name](tmp_path / name)
+    monkeypatch.setattr(rgb, "_STRIP_PIXELS", 128)
+    monkeypatch.setattr(rgb, "on_white", on_white)
+    found = np.asarray(image_files.open_image(tmp_path / name, at_least=8))
+    np.testing.assert_allclose(found[..., 0], GREY[::4, ::4], atol=1)

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from experiments import cars, cifar, images, pose, predict, report, sorting
 from experiments.command import CONFIGS
 from tests import tiny
 from tests.presets import preset
-from tests.processes import command
+from tests.processes import command, finish, start
 
 
 def settings_of(*arguments):
@@ -128,3 +129,41 @@ def test_a_report_is_one_file_in_which_names_stay_text(tiny_run, tmp_path):
     assert "&lt;script&gt;, $x_1$, crème" in page and "&lt;b&gt;$x_$" in page
     assert "<script>" not in page and "<b>" not in page
     assert page.count('src="') == page.count('src="data:image/png') >= 4
+
+
+def test_what_was_understood_is_printed_and_val_validates(tmp_path, caplog):
+    caplog.set_level("INFO", "fbjax")
+    for seed, (split, count) in enumerate({"train": 40, "val": 16, "test": 12}.items()):
+        tiny.write_folders(tmp_path / "pets" / split, count, seed=seed)
+    images.main(
+        [f"--source={tmp_path / 'pets'}", f"--workdir={tmp_path / 'run'}", *tiny.flags(steps=1)]
+    )
+    assert "pets has 4 classes: blue, dark, green, red." in caplog.text
+    assert "40 training (28 to fit, 12 for calibration), 16 validation, 12 test" in caplog.text
+    assert json.loads((tmp_path / "run/results.json").read_text())["images"]["validation"] == 16
+
+
+def test_ctrl_c_during_the_imports_gives_no_traceback():
+    process = start("-X", "importtime", "-m", "experiments.cifar", "--help")
+    next(line for line in process.stderr if "numpy" in line)
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(process, status=130)[1]
+
+
+@pytest.mark.parametrize("place", ["cache", "run"])
+def test_a_disk_that_takes_no_more_gets_one_clear_line(tmp_path, place):
+    source = tiny.write_folders(tmp_path / "images", 400)
+    if place == "run":
+        fbjax.load_folders(source, 8, data_dir=tmp_path / "cache")
+    limited = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (3000, 3000))\n"
+    limited += "from experiments import command, images; command.run(images.main)"
+    paths = (
+        f"--source={source}",
+        f"--workdir={tmp_path / 'run'}",
+        f"--data_dir={tmp_path / 'cache'}",
+    )
+    process = start("-Bc", limited, *paths, *tiny.flags(steps=1), JAX_ENABLE_COMPILATION_CACHE="0")
+    _, errors = finish(process, status=1)
+    last = errors.splitlines()[-1]
+    assert "Traceback" not in errors and last.startswith(f"Error: Cannot write {tmp_path / place}")
+    assert ": File too large. Check that" in last

@@ -1,5 +1,6 @@
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fbjax.layers.batch_norm import IterationBatchNorm, normalize_batch
@@ -31,3 +32,11 @@ def test_each_iteration_has_its_own_statistics_and_later_ones_reuse_the_last():
         np.testing.assert_allclose(
             norm.apply(variables | new, X, iteration, False), expected, atol=1e-3
         )
+
+
+def test_no_iteration_reads_the_last_row_by_counting_backwards():
+    layer, x = IterationBatchNorm(2), jnp.zeros((1, 1))
+    variables = dict(layer.init(jax.random.key(0), x, 0, False))
+    variables["batch_stats"] = {"mean": jnp.array([[1.0], [9.0]]), "variance": jnp.ones((2, 1))}
+    found = [layer.apply(variables, x, t, False).item() for t in (-1, 0, 1, 2)]
+    np.testing.assert_allclose(found, [-1, -1, -9, -9], 1e-4)

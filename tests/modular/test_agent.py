@@ -65,3 +65,15 @@ def test_a_batch_shares_one_copy_of_an_operators_weights():
     )
     program = str(jax.make_jaxpr(lambda x: agent.run(x, 3))(jnp.ones((5, 7))))
     assert "[7,7]" in program and "[5,7,7]" not in program
+
+
+def test_a_failed_operator_is_named_even_at_the_last_step():
+    operators = dict(
+        COLLATZ.operators, triple=Operator(lambda n: 3 * n + 1, succeeded=lambda n: n < 99)
+    )
+    run = Agent(operators, COLLATZ.controller).run(jnp.array([4, 82, 2**20]), 2)
+    assert run.failed.tolist() == [False, True, False]
+    with pytest.raises(
+        fbjax.NotHaltedError, match=r"1 of 3 problems: first 'triple', at step 2.* on 2 of 3"
+    ):
+        run.results()

@@ -5,13 +5,22 @@ import chex
 import pytest
 
 import fbjax
-from tests import stick_people, tiny
+from tests import backbones, stick_people, tiny
 from tests.processes import finish, start
 
 
 def images(folder, steps):
     source = tiny.write_folders(folder, 400)
     return [f"--source={source}", *tiny.flags(steps=steps, iterations=2)]
+
+
+def photos(folder, steps):
+    backbone = backbones.write(folder.with_name("backbone"))
+    return [f"--source={tiny.write_folders(folder, 1200)}", f"--backbone={backbone}"]
+
+
+def photos_tuned(folder, steps):
+    return [*photos(folder, steps), "--adapter_ranks=2", f"--steps={steps}"]
 
 
 def pose(folder, steps):
@@ -28,6 +37,8 @@ def sorting(folder, steps):
     [
         (images, 3),
         pytest.param(images, 20, marks=pytest.mark.slow),
+        pytest.param(photos, 4, marks=pytest.mark.slow),
+        pytest.param(photos_tuned, 4, marks=pytest.mark.slow),
         pytest.param(pose, 3, marks=pytest.mark.slow),
         pytest.param(sorting, 3, marks=pytest.mark.slow),
     ],
@@ -39,13 +50,16 @@ def test_a_run_killed_at_any_moment_ends_with_the_same_weights(tmp_path, task, k
     def launch(name):
         folders = (f"--workdir={tmp_path / name}", f"--data_dir={tmp_path / f'{name} cache'}")
         own = ("--checkpoint_every=2", *folders[: 1 + reads_images])
-        return start("-m", f"experiments.{task.__name__}", *flags, *own)
+        command = "images" if task in (photos, photos_tuned) else task.__name__
+        return start("-m", f"experiments.{command}", *flags, *own)
 
     finish(launch("whole"))
     for kill in range(kills):
         # The first kill comes in data preparation. Later, a run spends most of its time saving.
         preparing = reads_images and not kill
         watched = "killed cache/*/*/*" if preparing else "killed/checkpoints/*"
+        if (task is photos and kill) or (task is photos_tuned and kill == 1):
+            watched = "killed cache/fbjax_features/*/*/*.npz"
         process, seen = launch("killed"), set(tmp_path.glob(watched))
         while process.poll() is None and set(tmp_path.glob(watched)) <= seen:
             time.sleep(0.005)

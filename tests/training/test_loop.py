@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import os
@@ -215,3 +216,36 @@ def test_bfloat16_learns_as_float32_does(tiny_run, tmp_path):
     assert half["top1"] == pytest.approx(full["top1"], abs=0.03)
     leaves = storage.flatten_by_name(fbjax.load(tmp_path).variables).values()
     assert {leaf.dtype.name for leaf in leaves} == {"float32"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (
+            {"taxonomy": fbjax.Taxonomy(class_names=(*tiny.TAXONOMY.class_names, "fox"))},
+            "gained fox",
+        ),
+        ({"test": tiny.data().test.select(np.arange(9))}, "test images was 203, and is 9"),
+        ({}, "some images or their labels"),
+    ],
+)
+def test_a_refusal_of_other_data_says_what_changed(tiny_run, changes, cause):
+    data = dataclasses.replace(tiny.data(), fingerprint="other", **changes)
+    with pytest.raises(fbjax.StorageError, match=cause):
+        fbjax.train_classifier(tiny.settings(), data, tiny_run)
+
+
+def test_a_url_never_becomes_a_local_folder(tiny_run, tmp_path, monkeypatch):
+    source = tiny.write_folders(tmp_path / "images")
+    monkeypatch.chdir(tmp_path)
+    for call in (
+        train,
+        fbjax.load,
+        fbjax.load(tiny_run).save,
+        lambda url: fbjax.export_onnx(fbjax.load(tiny_run), url),
+        lambda url: fbjax.write_report(f"{url}.html", [tiny_run]),
+        lambda url: fbjax.load_folders(source, data_dir=url),
+    ):
+        with pytest.raises(fbjax.SettingsError, match="is a URL"):
+            call("gs://bucket/run")
+    assert os.listdir() == ["images"]

@@ -1,14 +1,16 @@
 """Labelled images by way of the TFDS cache."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from fbjax.classification.image_data import ImageData, with_test_split
+from fbjax.classification.image_data import ImageData
+from fbjax.classification.splits import Division, divide_published
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.framing import Framing
+from fbjax.data.image_set import ImageSet
 from fbjax.data.records import Source, fingerprint, open_cache
 
 
@@ -18,17 +20,19 @@ def load_through_cache(
     framing: Framing,
     open_source: Callable[[], Source],
     data_dir: str | Path | None,
+    divide: Callable[[Mapping[str, ImageSet]], Division] = divide_published,
 ) -> ImageData:
     """`open_cache` for classification."""
     if framing != Framing(size=framing.size, stretch=framing.stretch):
         source_state = (source_state, framing)  # Otherwise an earlier release's cache will do.
     splits, metadata = open_cache(source_state, framing.size, open_source, data_dir)
-    train, test = splits["train"], splits.get("test")
     if ranks := metadata["ranks"]["train"]:
-        train = dataclasses.replace(train, ranks=np.array(ranks))
-    train, test = with_test_split(train, test)
+        splits["train"] = dataclasses.replace(splits["train"], ranks=np.array(ranks))
+    train, test, validation, left_out = divide(splits)
     taxonomy = Taxonomy(**metadata["taxonomy"])
     identity = fingerprint(metadata, taxonomy.class_names, taxonomy.group_names, taxonomy.parents)
-    skipped = tuple(metadata["skipped"])
-    data = ImageData(name, train, test, taxonomy, fingerprint=identity, skipped=skipped)
+    skipped = (*metadata["skipped"], *left_out)
+    data = ImageData(
+        name, train, test, taxonomy, fingerprint=identity, skipped=skipped, validation=validation
+    )
     return data.framed(framing)

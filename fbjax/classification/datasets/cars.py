@@ -1,5 +1,6 @@
 """Stanford Cars (Krause et al., 2013), from a local copy: the official download is gone."""
 
+import csv
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,16 +9,20 @@ from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
 from fbjax.classification.datasets.car_bodies import body_taxonomy
 from fbjax.classification.datasets.folders import load_folders
+from fbjax.classification.datasets.layout import list_class_folders
 from fbjax.classification.image_data import ImageData
 from fbjax.classification.pretrained.settings import PretrainedSettings
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat
 from fbjax.data.records import Source, file_state
+from fbjax.data.text_file import read_text
 from fbjax.errors import DataError, require
+from fbjax.paths import local_path
 
 _NAME = "Stanford Cars"
 _LABELLED_TEST = "cars_test_annos_withlabels.mat"
+_SIDES = ("bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2")
 _OVERHANG = 1.05  # A box that passes the image's edge by no more than this is cut to fit.
 
 
@@ -35,7 +40,7 @@ def _find(source: Path, name: str) -> Path | None:
 def _car(folder: Path, row: dict, origin: Path) -> _Car:
     try:
         name = Path(row.get("fname") or row["relative_im_path"]).name
-        x1, y1, x2, y2 = (int(row[f"bbox_{side}"]) for side in ("x1", "y1", "x2", "y2"))
+        x1, y1, x2, y2 = (int(row[side]) for side in _SIDES)
         return _Car(folder / name, int(row["class"]) - 1, (x1 - 1, y1 - 1, x2, y2))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DataError(f"{origin} lacks a file name, a box or a class: {error}.") from error
@@ -56,12 +61,36 @@ def _annotations(source: Path) -> tuple[list[str], dict[str, list[_Car]]] | None
             splits[split] = [_car(folder, r, path) for r in as_list(*read_mat(path, "annotations"))]
         return as_list(*read_mat(train.with_name("cars_meta.mat"), "class_names")), splits
     if single := _find(source, "cars_annos.mat"):
+        if (source / "cars_train").is_dir() and not (source / "car_ims").is_dir():
+            raise DataError(
+                f"{single} numbers the images of car_ims/, which are not those of cars_train/. "
+                f"Add the devkit folder and {_LABELLED_TEST}, or use a copy in class folders."
+            )
         names, rows = map(as_list, read_mat(single, "class_names", "annotations"))
         for row in rows:
             car = _car(_image_folder(source, "car_ims"), row, single)
             splits["test" if row.get("test") else "train"].append(car)
         return names, splits
     return None
+
+
+def _csv_annotations(source: Path) -> tuple[list[str], dict[str, list[_Car]]] | None:
+    """Kaggle's copy in class folders has rows of file, box and class in anno_SPLIT.csv."""
+    places = (source, source.parent, source.parent.parent)  # It may be car_data/car_data/.
+    if not (top := next((x for x in places if (x / "anno_train.csv").is_file()), None)):
+        return None
+    files = list_class_folders(source).files
+    names = sorted({file.name for found in files.values() for file in found})
+    splits: dict[str, list[_Car]] = {}
+    for split in ("train", "test"):
+        path = top / f"anno_{split}.csv"
+        rows = {row[0]: row[1:5] for row in csv.reader(read_text(path, 10).splitlines()) if row}
+        splits[split] = []
+        for file in files.get(split, ()):
+            box = dict(zip(_SIDES, rows.get(file.path.name, ()), strict=False))
+            row = {"fname": file.path.name, "class": names.index(file.name) + 1, **box}
+            splits[split].append(_car(file.path.parent, row, path))
+    return names, splits
 
 
 def _read(cars: list[_Car], framing: Framing, crop: bool) -> Iterator:
@@ -86,7 +115,7 @@ def load_cars(
     data_dir: str | Path | None = None,
     pretrained: PretrainedSettings | None = None,
 ) -> ImageData:
-    """Reads the devkit layout, the single cars_annos.mat layout, or class folders.
+    """Reads the devkit layout, the single cars_annos.mat layout, or class folders, as on Kaggle.
 
     Args:
       source: The top folder.
@@ -96,10 +125,10 @@ def load_cars(
       pretrained: Stretch each car to its backbone's size, and ignore `image_size`.
     """
     framing = choose_framing(image_size, True, pretrained)
-    source = Path(source).expanduser()
+    source = local_path(source)
     if not source.is_dir():
         raise DataError(f"{source} is not a folder. Check --source.")
-    if not (found := _annotations(source)):
+    if not (found := _annotations(source) or (crop and _csv_annotations(source.absolute()))):
         require(
             not crop, f"{source} has no annotation file, so no boxes to crop to: pass --nocrop."
         )

@@ -18,6 +18,7 @@ from fbjax.data.download import download
 from fbjax.data.framing import Framing
 from fbjax.data.records import Source, file_state
 from fbjax.errors import DataError
+from fbjax.paths import local_path
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"
 SHA256 = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"
@@ -138,7 +139,7 @@ def load_cifar100(
     if not source:
         fetch = functools.partial(_download_and_open, data_dir)
         return load_through_cache("CIFAR-100", SHA256, _FRAMING, fetch, data_dir)
-    paths = _source_files(Path(source).expanduser())
+    paths = _source_files(local_path(source))
     state = [file_state(path) for path in paths]
     return load_through_cache(
         "CIFAR-100", state, _FRAMING, functools.partial(_open, paths), data_dir

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import tqdm
 
-from fbjax.classification.image_data import ImageData, with_test_split
+from fbjax.classification.image_data import ImageData
+from fbjax.classification.splits import divide_files
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.array_cache import ArrayCache, content_key
 from fbjax.data.framing import Framing
@@ -59,7 +60,7 @@ def load_photos(
     framing: Framing,
     data_dir: str | Path | None,
 ) -> ImageData:
-    """`files` has the path and the label of each photo of 'train' and perhaps of 'test'."""
+    """`files` has the path and the label of each photo of 'train', and of any other split."""
     cache, skipped = ArrayCache(data_dir, "fbjax_photos", framing), list[str]()
     splits, contents = {}, [ascii((taxonomy, framing))]
     for split, listed in files.items():
@@ -68,7 +69,14 @@ def load_photos(
         if not keys:
             raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
         contents += [split, *keys, str(splits[split].labels.tolist())]
-    train, test = with_test_split(splits["train"], splits.get("test"))
-    identity = content_key(" ".join(contents).encode())[:16]
-    data = ImageData(name, train, test, taxonomy, fingerprint=identity, skipped=tuple(skipped))
+    train, test, validation, left_out = divide_files(splits)
+    data = ImageData(
+        name,
+        train,
+        test,
+        taxonomy,
+        fingerprint=content_key(" ".join(contents).encode())[:16],
+        skipped=(*skipped, *left_out),
+        validation=validation,
+    )
     return data.framed(framing)

@@ -1,58 +1,29 @@
 """Reading a CSV file of classes and their groups, as spreadsheets save it."""
 
-import codecs
-import csv
-import io
-import itertools
+import collections
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from fbjax.classification.datasets.csv_table import fold, read_table
 from fbjax.classification.taxonomy import Taxonomy
-from fbjax.errors import DataError
+from fbjax.errors import DataError, some_of
 
-Column = tuple[str, ...]
-_GROUP_HEADERS = {"group", "coarse", "superclass", "category", "parent"}
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFKC", " ".join(name.replace("_", " ").split())).casefold()
+MAX_MEGABYTES = 10
+_CLASS_WORDS = ("class", "classes", "label", "labels", "fine", "name", "folder")
+_GROUP_WORDS = ("group", "groups", "coarse", "superclass", "supercategory", "parent")
 
 
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # Excel's plain CSV on Windows.
+def _pairs(path: str | Path, class_names: Sequence[str]) -> list[tuple[str, str]]:
+    known = set(map(fold, class_names))
 
+    def find(cell: str) -> str | None:
+        return name if (name := fold(cell)) in known else None
 
-def _tables(text: str) -> list[list[Column]]:
-    """The columns, for each delimiter."""
-    tables = []
-    for delimiter in ",;\t":
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        cells = ([cell.strip() for cell in row] for row in rows)
-        tables.append(list(itertools.zip_longest(*cells, fillvalue="")))
-    return tables
-
-
-def _pairs(tables: list[list[Column]], known: set[str], path: str | Path) -> list[tuple[str, str]]:
-    """Class and group, from the column that names the most classes and the one that suits it."""
-    choices = [(column, table) for table in tables if len(table) > 1 for column in table]
-    names, table = max(choices, key=lambda c: len(known & set(map(_fold, c[0]))), default=((), []))
-    if not (rows := [row for row, name in enumerate(names) if _fold(name) in known]):
+    if not (table := read_table(path, MAX_MEGABYTES, find, "class", _CLASS_WORDS)):
         return []
-    others = [c for c in table if c is not names and any(c[row] for row in rows)]
-    if len(others) > 1:
-        headed = [c for c in others if _GROUP_HEADERS & set(map(_fold, c[: rows[0]]))]
-        others = (
-            headed or [c for c in others if not all(c[row].isdecimal() for row in rows)] or others
-        )
-    if len(others) > 1:
-        raise DataError(f"{path} has several columns that could be the group. Head one 'group'.")
-    return [(names[row], groups[row]) for groups in others for row in rows if groups[row]]
+    groups = table.values(find, "group", _GROUP_WORDS, ["category"])
+    return [(name, groups[row]) for row, name in table.keys.items() if row in groups and find(name)]
 
 
 def read_taxonomy(path: str | Path, class_names: Sequence[str]) -> Taxonomy:
@@ -60,29 +31,23 @@ def read_taxonomy(path: str | Path, class_names: Sequence[str]) -> Taxonomy:
 
     A name matches whatever its letter case, and an underscore matches a space.
     """
-    try:
-        tables = _tables(_decode(Path(path).expanduser().read_bytes()))
-    except (OSError, UnicodeError, csv.Error) as error:
-        cause = getattr(error, "strerror", None) or "it is not a CSV file"
-        raise DataError(f"Cannot read the taxonomy {path}: {cause}.") from error
-    pairs = _pairs(tables, set(map(_fold, class_names)), path)
-
     spelling: dict[str, str] = {}
     exact: dict[str, set[str]] = {}
     loose: dict[str, set[str]] = {}
-    for name, group in pairs:
-        group = spelling.setdefault(_fold(group), unicodedata.normalize("NFC", group))
+    for name, group in _pairs(path, class_names):
+        group = spelling.setdefault(fold(group), unicodedata.normalize("NFC", group))
         exact.setdefault(name, set()).add(group)
-        loose.setdefault(_fold(name), set()).add(group)
+        loose.setdefault(fold(name), set()).add(group)
     # Only classes that differ by no more than their case need an exact match.
-    folded = list(map(_fold, class_names))
+    alike = collections.Counter(map(fold, class_names))
     groups = {
-        name: sorted(loose.get(key, ()) if folded.count(key) == 1 else exact.get(name, ()))
-        for name, key in zip(class_names, folded, strict=True)
+        name: sorted(loose.get(fold(name), ()) if alike[fold(name)] == 1 else exact.get(name, ()))
+        for name in class_names
     }
     if missing := [name for name, found in groups.items() if not found]:
-        listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if missing[5:] else "")
-        raise DataError(f"{path} gives no group for {listed}. It needs a row of class, group.")
+        raise DataError(
+            f"{path} gives no group for {some_of(missing)}. It needs a row of class, group."
+        )
     for name, found in groups.items():
         if len(found) > 1:
             raise DataError(f"{path} puts {name} in two groups, {found[0]} and {found[1]}.")

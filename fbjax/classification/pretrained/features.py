@@ -9,8 +9,8 @@ import numpy as np
 import tqdm
 
 from fbjax import runtime, storage
-from fbjax.data.array_cache import ArrayCache, image_key
-from fbjax.data.image_set import ImageSet
+from fbjax.data.array_cache import ArrayCache
+from fbjax.data.image_set import ImageSet, image_keys
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import TrainingError
@@ -19,12 +19,6 @@ from fbjax.networks.protocol import Variables
 
 _log = logging.getLogger(__name__)
 _VERSION = 1  # Raise it when the same weights and pixels come to give other features.
-
-
-def image_keys(images: ImageSet) -> np.ndarray:
-    """Each image's `image_key`."""
-    parts = in_batches(range(len(images)), 64)
-    return np.array([image_key(x) for part in parts for x in images.read(part)], np.uint64)
 
 
 class FeatureStore:

@@ -23,13 +23,15 @@ from fbjax.classification.metrics import classification_metrics
 from fbjax.classification.policy import Calibration, Costs
 from fbjax.classification.pretrained.controls import Cascade, controls
 from fbjax.classification.pretrained.distillation import distillation_loss
-from fbjax.classification.pretrained.features import FeatureStore, image_keys
+from fbjax.classification.pretrained.features import FeatureStore
 from fbjax.classification.pretrained.heads import Head, fit_head, objective_at
 from fbjax.classification.pretrained.mixing import fit_mixing
 from fbjax.classification.pretrained.settings import PretrainedSettings
+from fbjax.classification.provenance import TrainedOn
+from fbjax.classification.splits import training_parts
 from fbjax.data.augment import augment
 from fbjax.data.batches import batch_positions, prefetched
-from fbjax.data.image_set import assign_folds, hold_out
+from fbjax.data.image_set import assign_folds
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.errors import DataError
 from fbjax.networks import cost, protocol
@@ -92,12 +94,16 @@ class PretrainedClassification(Task):
                 *(self.pixels.side, sizes[-1]),
             )
 
-        self.train, self.calibration = hold_out(data.train, settings.calibration_share)
-        if len(self.train) < _FOLDS:
-            raise DataError(
-                f"{data.name} has {len(self.train)} training images, and needs {_FOLDS}."
-            )
+        parts = training_parts(data.train, 0, settings.calibration_share)
+        self.train, _, self.calibration = map(data.train.select, parts)
         self.folds = assign_folds(self.train, _FOLDS)
+        if (count := len(set(self.folds))) < _FOLDS:
+            raise DataError(
+                f"{data.name} has {count} different training images, and needs {_FOLDS}."
+            )
+        self.summary = data.describe(
+            len(self.train), len(data.validation or ()), len(self.calibration)
+        )
         self._adapted = [t for t in range(len(sizes)) if self.config.adapter(t)]
         self._pupils = np.flatnonzero(self.folds)
         self.steps = 0
@@ -112,6 +118,7 @@ class PretrainedClassification(Task):
         self._backbone = backbone.params
         self._store = FeatureStore(self.config, self._backbone, self.pixels, data_dir)
         self.fingerprint = f"{data.fingerprint or sampled_fingerprint(data)}+{self._store.checksum}"
+        self.facts = data.facts() | {"checksum of the backbone": self._store.checksum}
         self._eval_step = runtime.tuned_jit(
             lambda frozen, adapters, x: self._embed_adapted(
                 frozen, adapters, self.pixels.normalize(x)
@@ -208,7 +215,6 @@ class PretrainedClassification(Task):
         heads, unseen, labels = self._fit_heads(adapters)
         mixings = {on: fit_mixing(unseen, labels, on) for on in (False, True)}
         mixing = mixings[self.config.state]
-        validation = classification_metrics(mixing(unseen), labels, taxonomy)
 
         def head_logits(features: np.ndarray) -> np.ndarray:
             return np.stack([head(x) for head, x in zip(heads, features, strict=True)])
@@ -216,18 +222,22 @@ class PretrainedClassification(Task):
         def outcomes(logits: np.ndarray, labels: np.ndarray) -> Outcomes:
             return Outcomes.of(scipy.special.softmax(logits, -1), labels, taxonomy)
 
-        splits = {"train": len(self.train), "validation": len(labels)}
+        scored = unseen, labels
+        if given := self.data.validation:
+            scored = head_logits(self._store.features(given, every, adapters)), given.labels
+        validation = classification_metrics(mixing(scored[0]), scored[1], taxonomy)
+        splits = {"train": len(self.train), "validation": len(scored[1])}
         splits |= {"calibration": len(self.calibration), "test": len(test)}
         about: dict[str, Any] = {"cross_validated": True, "images": "training images"}
         if len(self.calibration):
             unseen = head_logits(self._store.features(self.calibration, every, adapters))
             labels, about = self.calibration.labels, {}
         known = {on: Calibration(outcomes(x(unseen), labels), **about) for on, x in mixings.items()}
-        del unseen
+        del unseen, scored
 
         params = {"backbone": self._backbone, **head_params(heads), **mixing._asdict()}
         variables = {"params": params, **({COLLECTION: adapters} if adapters else {})}
-        calibration, keys = known[self.config.state], image_keys(self.train)
+        calibration, keys = known[self.config.state], TrainedOn.of(self.train)
         model = Classifier(self.config, taxonomy, self.pixels, variables, calibration, keys)
         features = self._store.features(test, every, adapters)
         logits, macs = head_logits(features), tuple(model.macs)

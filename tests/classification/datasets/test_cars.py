@@ -77,3 +77,27 @@ def test_boxes_that_do_not_fit_the_real_images_name_the_switch(real_data):
 def test_every_real_class_has_a_body_type(real_data):
     taxonomy = body_taxonomy(*read_mat(real_data / "cars64/devkit/cars_meta.mat", "class_names"))
     assert (len(taxonomy.class_names), len(taxonomy.group_names)) == (196, 9)
+
+
+def test_kaggles_class_folders_are_read_with_their_boxes(tmp_path):
+    for split, count in (("train", 4), ("test", 2)):
+        rows = list(cars(tmp_path / split, count))
+        text = "".join(f"{name},{','.join(map(str, row.values()))}\n" for name, row in rows)
+        (tmp_path / f"anno_{split}.csv").write_text(text)
+        for name, row in rows:
+            folder = tmp_path / "car_data/car_data" / split / NAMES[row["class"] - 1]
+            folder.mkdir(parents=True, exist_ok=True)
+            (tmp_path / split / name).rename(folder / name)
+        (tmp_path / split).rmdir()
+    for source in (tmp_path, tmp_path / "car_data/car_data"):
+        data = fbjax.load_cars(source, 8)
+        shades = [np.unique(x).tolist() for x in data.test.read(np.arange(2))]
+        names = [data.taxonomy.class_names[label] for label in data.test.labels]
+        assert dict(zip(names, shades, strict=True)) == {NAMES[0]: [100], NAMES[1]: [200]}
+        assert len(data.train) == 4
+
+
+def test_annotations_of_other_files_are_not_applied(tmp_path):
+    (single(tmp_path) / "car_ims").rename(tmp_path / "cars_train")
+    with pytest.raises(fbjax.DataError, match="not those of cars_train"):
+        fbjax.load_cars(tmp_path, 8)

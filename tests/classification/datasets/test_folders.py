@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 
+import filelock
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -27,7 +28,7 @@ def test_class_folders_get_a_stratified_split(tmp_path):
 
 def test_group_and_split_folders_are_followed(tmp_path):
     tiny.write_folders(tmp_path / "Train", 16, GROUPED)
-    tiny.write_folders(tmp_path / "test", 8, GROUPED)
+    tiny.write_folders(tmp_path / "test", 8, GROUPED, seed=1)
     data = fbjax.load_folders(tmp_path, 8)
     assert (len(data.train), len(data.test)) == (16, 8)
     assert (data.taxonomy.group_names, data.taxonomy.parents) == (("bright", "dim"), (1, 1, 0, 0))
@@ -73,6 +74,10 @@ def test_data_too_large_for_memory_reads_the_same_from_disk(tmp_path, monkeypatc
         (["a/x", "b/x", "a/y", "b/z"], "x is in two groups"),
         (["a/x", "y", "a/z", "w"], "different depths"),
         (["train/a", "train/b", "test/a", "test/c"], "class c has test images"),
+        (["train", "train", "test", "test"], "no folder of images for each class.*--labels"),
+        (["seg_train", "seg_train", "seg_val", "seg_val"], "--labels"),
+        ([""] * 4, "0 classes.*--labels"),
+        (["a/b/x", "a/b/y", "c/d/x", "c/d/y"], "too many folders deep"),
     ],
 )
 def test_a_wrong_layout_is_explained(tmp_path, names, cause):
@@ -153,3 +158,90 @@ def test_a_passing_fault_of_the_disk_is_not_cached_as_a_skipped_image(tmp_path, 
         patch.setattr(Image, "open", fail)
         fbjax.load_folders(source, 8)
     assert not fbjax.load_folders(source, 8).skipped
+
+
+def counts(data):
+    return len(data.train), len(data.validation or ()), len(data.test)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train/train", "test/test"),
+        ("archive/pets/Training Data", "archive/pets/Testing Data"),
+        ("train", "valid"),
+    ],
+)
+def test_splits_are_found_as_archives_unpack(tmp_path, train, test):
+    tiny.write_folders(tmp_path / train, 36), tiny.write_folders(tmp_path / test, 12, seed=1)
+    data = fbjax.load_folders(tmp_path, 8)
+    assert counts(data) == (36, 0, 12) and not data.taxonomy.group_names and not data.skipped
+
+
+@pytest.mark.parametrize(
+    "names", [("train", "bus", "car", "van"), ("toy_train/a", "toy_train/b", "toy_car/c", "d/e")]
+)
+def test_a_class_or_a_group_may_be_a_train(tmp_path, names):
+    data = fbjax.load_folders(tiny.write_folders(tmp_path, 80, names), 8)
+    assert len(data.taxonomy.class_names) == 4 and counts(data) == (68, 0, 12)
+
+
+@pytest.mark.parametrize("inner", ["", "unknown"])
+def test_an_unlabelled_test_folder_is_named_and_another_split_is_held_out(tmp_path, inner):
+    tiny.write_folders(tmp_path / "train", 80)
+    tiny.write_folders(tmp_path / "test", 6, [inner] * 4, seed=1)
+    data = fbjax.load_folders(tmp_path, 8)
+    assert counts(data) == (68, 0, 12) and "test has no labels" in "".join(data.skipped)
+
+
+def test_an_archive_gets_the_advice_to_unpack_it(tmp_path):
+    packed = shutil.make_archive(tmp_path / "in/all", "zip", tiny.write_folders(tmp_path / "a"))
+    for source in (packed, tmp_path / "in"):
+        with pytest.raises(fbjax.DataError, match="Unpack"):
+            fbjax.load_folders(source, 8)
+
+
+def test_classes_that_may_be_one_are_both_named(tmp_path, caplog):
+    fbjax.load_folders(tiny.write_folders(tmp_path, 16, ("Cat", "cat", "red fox", "red_fox")), 8)
+    assert "'Cat' and 'cat'" in caplog.text and "'red fox' and 'red_fox'" in caplog.text
+
+
+def test_every_broken_link_is_named(tmp_path):
+    tiny.write_folders(tmp_path / "train", 16)
+    for name in ("train/van", "test"):
+        (tmp_path / name).symlink_to(tmp_path / "unplugged")
+    with pytest.raises(fbjax.DataError, match=r"nowhere: .*test -> .*van -> .*unplugged"):
+        fbjax.load_folders(tmp_path, 8)
+
+
+def test_val_is_the_validation_split_and_copies_are_in_one_split_only(tmp_path):
+    for seed, (split, count) in enumerate({"train": 36, "val": 16, "test": 12}.items()):
+        tiny.write_folders(tmp_path / split, count, seed=seed)
+    shutil.copy(tmp_path / "train/red/0.png", tmp_path / "test/red/copy.png")
+    Image.open(tmp_path / "train/red/4.png").save(tmp_path / "test/red/saved again.bmp")
+    shutil.copy(tmp_path / "test/red/0.png", tmp_path / "val/red/copy.png")
+    data = fbjax.load_folders(tmp_path, 8)
+    assert counts(data) == (36, 16, 12)
+    assert [line[:12] for line in data.skipped] == ["2 test image", "1 validation"]
+
+
+def test_copies_are_held_out_together(tmp_path):
+    for path in list(tiny.write_folders(tmp_path, 40).rglob("*.png")):
+        shutil.copy(path, path.with_stem(f"{path.stem} copy"))
+    data = fbjax.load_folders(tmp_path, 8)
+    train, test = (set(map(bytes, x.read(np.arange(len(x))))) for x in (data.train, data.test))
+    assert test and not train & test
+
+
+def test_a_whole_cache_needs_no_writing(tmp_path, monkeypatch):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    source, cache = tiny.write_folders(tmp_path / "images"), tmp_path / "cache [old]"
+    before = fbjax.load_folders(source, 8, data_dir=cache)
+    monkeypatch.setattr(filelock.FileLock, "acquire", read_only)
+    after = fbjax.load_folders(source, 8, data_dir=cache)
+    np.testing.assert_array_equal(everything(after), everything(before))
+    with pytest.raises(fbjax.StorageError, match="Read-only file system"):
+        fbjax.load_folders(source, 12, data_dir=cache)

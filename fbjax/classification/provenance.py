@@ -1,0 +1,86 @@
+"""Which images a model has trained on, so that none of them is ever used to calibrate it."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from fbjax.classification.splits import largest_unseen_share
+from fbjax.data.image_set import ImageSet, image_keys
+
+_log = logging.getLogger(__name__)
+
+
+class TrainedOn(NamedTuple):
+    """Keys of the training images of a model and of its ancestors. Both are empty if unknown.
+
+    Attributes:
+      pixels: The `image_key` of each, at the size at which it was trained on.
+      files: The checksum of each one's file, which holds at any size. Arrays have none.
+    """
+
+    pixels: np.ndarray = np.zeros(0, np.uint64)
+    files: np.ndarray = np.zeros(0, np.uint32)
+
+    @classmethod
+    def of(cls, images: ImageSet) -> "TrainedOn":
+        """The keys of these images, in their order."""
+        files = () if images.ranks is None else images.ranks
+        return cls(image_keys(images), np.array(files).astype(np.uint32))
+
+    def joined(self, other: "TrainedOn") -> "TrainedOn":
+        """The keys of both."""
+        return TrainedOn(*map(np.union1d, self, other))
+
+    def among(self, images: ImageSet) -> np.ndarray:
+        """Marks the images that are known to be among these."""
+        keys = TrainedOn.of(images)
+        seen = np.isin(keys.pixels, self.pixels)
+        return seen | np.isin(keys.files, self.files) if len(keys.files) else seen
+
+
+def seen_by_parent(
+    parent: TrainedOn, images: ImageSet, same_framing: bool, related: bool
+) -> np.ndarray | None:
+    """Marks the images that a parent model trained on. None if that cannot be told.
+
+    Args:
+      same_framing: Whether equal images have equal pixels for both models.
+      related: Whether the models share a class. If not, the images are taken to be others.
+    """
+    by_file = len(parent.files) and images.ranks is not None
+    if len(parent.pixels) and (same_framing or by_file or not related):
+        return parent.among(images)
+    return None
+
+
+def calibration_share(share: float, images: ImageSet, seen: np.ndarray | None, name: str) -> float:
+    """As much of `share` as every class has of images that are new to the parent model."""
+    remedy = "For promises, call `calibrate` on new images."
+    if share and seen is None:
+        _log.warning(
+            "Warning: it cannot be told which of these images %s trained on, so the new model is "
+            "not calibrated. %s",
+            *(name, remedy),
+        )
+    if seen is None:
+        return 0.0
+    if share <= (largest := largest_unseen_share(images.labels, seen)):
+        return share
+    _log.warning(
+        "Warning: %s trained on %d of these images, which cannot calibrate the new model. That "
+        "leaves %.1f%% of each class, and not %.1f%%. %s",
+        *(name, seen.sum(), 100 * largest, 100 * share, remedy),
+    )
+    return largest
+
+
+def unseen_or_none(calibration: ImageSet, parent: TrainedOn | None) -> ImageSet:
+    """Less the parent's images. If those are more than a few, the rest would be a skewed sample."""
+    seen = np.ones(len(calibration), bool) if parent is None else parent.among(calibration)
+    if seen.sum() > 0.02 * len(seen):
+        _log.warning(
+            "Warning: the parent may have trained on the calibration images. None is used."
+        )
+        seen[:] = True
+    return calibration.select(np.flatnonzero(~seen))
