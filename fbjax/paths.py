@@ -1,12 +1,20 @@
-"""Paths as users give them."""
+"""Paths as users give them, and as other libraries need them."""
 
+import atexit
+import contextlib
+import functools
 import logging
 import re
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fbjax.errors import SettingsError
+from fbjax.errors import SettingsError, StorageError
 
 _log = logging.getLogger(__name__)
+# Orbax and TFDS take brackets for a glob, a backslash for a separator and `gs:` for a bucket. Their
+# back ends reserve `.__lock`, and need UTF-8. They are shown such paths through links.
+_MISREAD = re.compile(r"[\[\\*?\udc80-\udcff]|:/|\.__lock")
 
 
 def local_path(given: str | Path) -> Path:
@@ -21,3 +29,33 @@ def local_path(given: str | Path) -> Path:
         path = path.absolute()  # An earlier release made it, and its run must still open.
         _log.warning("Warning: %s stands for the local folder %s, and no bucket.", given, path)
     return path
+
+
+def is_misread(path: Path) -> bool:
+    """Whether Orbax or TFDS would take this path for something else."""
+    return bool(_MISREAD.search(str(path)))
+
+
+@contextlib.contextmanager
+def temporary_links(targets: Iterable[tuple[str, Path]]) -> Iterator[Path]:
+    """A temporary folder that holds a link of each name."""
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fbjax")))
+            for name, target in targets:
+                (folder / name).symlink_to(target)
+        except OSError as error:
+            raise StorageError(
+                f"This path is opened through links in the temporary folder, and they cannot be "
+                f"made ({error.strerror}). Set TMPDIR to a writable folder."
+            ) from error
+        yield folder
+
+
+@functools.cache
+def plain_alias(folder: Path) -> Path:
+    """An absolute path to the folder that is not misread, and lasts as long as the process."""
+    if not is_misread(folder):
+        return folder
+    atexit.register((held := contextlib.ExitStack()).close)
+    return held.enter_context(temporary_links([("folder", folder)])) / "folder"

@@ -5,7 +5,8 @@ import fbjax
 from tests.processes import ROOT, finish, start
 
 PACKAGE = ROOT / "fbjax"
-BASE = {"allocator", "array_files", "errors", "runtime", "saved_models", "settings", "storage"}
+BASE = {"allocator", "array_files", "errors", "paths", "runtime", "saved_models", "settings"}
+BASE |= {"storage"}
 SHARED = {"layers", "networks", "data", "report", "training"}
 TASKS = {"classification", "pose", "modular"}
 MAY_IMPORT = {

@@ -18,6 +18,7 @@ import tqdm
 from fbjax.data.array_cache import cache_folder
 from fbjax.data.image_set import ImageSet
 from fbjax.errors import DataError, FbjaxError, require
+from fbjax.paths import plain_alias
 from fbjax.settings import Settings
 from fbjax.storage import cause_of, writing
 
@@ -108,8 +109,8 @@ def reading_cache(folder: Path) -> Iterator[None]:
         raise
     except Exception as error:  # TFDS and ArrayRecord have no type of their own for this.
         raise DataError(
-            f"The prepared data in {folder} is damaged or unreadable ({cause_of(error)}). If "
-            "the disk is sound, delete it and try again."
+            f"The prepared data in {folder.resolve()} is damaged or unreadable "
+            f"({cause_of(error)}). If the disk is sound, delete it and try again."
         ) from error
 
 
@@ -169,7 +170,7 @@ def open_cache(
 
     def open_builder() -> FbjaxImages:
         with reading_cache(folder / "fbjax_images" / name):
-            return FbjaxImages(name, size, open_source, folder)
+            return FbjaxImages(name, size, open_source, plain_alias(folder))
 
     # A whole copy appears in one step, so reading needs no lock, and the disk may be read-only.
     if not (builder := open_builder()).is_prepared():

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -62,7 +63,7 @@ def _taxonomy_of(source: Path, files: Files) -> Taxonomy:
 def _warn_of_twins(names: Iterable[str], kind: str) -> None:
     first: dict[str, str] = {}
     for name in names:
-        if (twin := first.setdefault(fold(name.replace("-", " ")), name)) != name:
+        if (twin := first.setdefault(re.sub("[ .-]", "", fold(name)), name)) != name:
             _log.warning(
                 "Warning: %r and %r are two %s. If they are one, merge them.", twin, name, kind
             )

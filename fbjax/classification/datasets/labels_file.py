@@ -98,6 +98,8 @@ def list_from_labels(source: Path, labels: str | Path) -> Listing:
     for path in (path for path in files.paths if path in chosen):
         name, split = chosen[path]
         listed.setdefault(split, []).append(LabelledFile(path, name))
+    if (count := len({file.name for file in listed["train"]})) < 2:
+        raise DataError(f"{labels} gives {count} classes for the training images, and needs two.")
     left_out = list(_unlisted([path for path in files.paths if path not in chosen], labels))
     if absent:
         left_out.append(f"{labels} names files that are not in {source}: {some_of(absent)}.")

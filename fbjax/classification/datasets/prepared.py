@@ -18,6 +18,7 @@ from fbjax.data.array_cache import cache_folder
 from fbjax.data.framing import Framing
 from fbjax.data.records import Source, file_state, reading_cache
 from fbjax.errors import DataError
+from fbjax.paths import plain_alias
 
 
 def _find(name: str, cache: Path) -> Path:
@@ -74,7 +75,7 @@ def load_prepared(
     if not any(folder.glob("*.array_record*")):
         raise DataError(f"{folder} is not ArrayRecord. Prepare it with --file_format=array_record.")
     with reading_cache(folder):
-        builder = tfds.builder_from_directory(folder)
+        builder = tfds.builder_from_directory(plain_alias(folder))
     features, splits = builder.info.features, builder.info.splits
     keys = builder.info.supervised_keys or ("image", "label")
     pixels, label = (features[key] if key in features.keys() else None for key in keys[:2])  # noqa: SIM118

@@ -238,7 +238,7 @@ def test_a_whole_cache_needs_no_writing(tmp_path, monkeypatch):
     def read_only(*_, **__):
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
 
-    source, cache = tiny.write_folders(tmp_path / "images"), tmp_path / "cache [old]"
+    source, cache = tiny.write_folders(tmp_path / "images"), tmp_path / "cache [old] \udcff"
     before = fbjax.load_folders(source, 8, data_dir=cache)
     monkeypatch.setattr(filelock.FileLock, "acquire", read_only)
     after = fbjax.load_folders(source, 8, data_dir=cache)

@@ -66,6 +66,7 @@ def test_files_without_rows_and_rows_without_files_are_named(read):
         ("id,healthy,rust\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,0,0", "several columns"),
         ("id,healthy,rust\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,0,1", "several columns"),
         ("0.jpg,a\n1.jpg,b\n0.jpg,b", "0.jpg twice"),
+        ("file,label\n0.jpg,\n1.jpg,", "gives 0 classes"),
         ("a.jpg,a\nb.jpg,b", "none of the 4 images"),
         ("PK\3\4\0\0", "not a CSV file"),
     ],
