@@ -9,6 +9,7 @@ import fbjax
 from docs.records import measurement, recorded, suite
 from experiments.command import preset_settings
 from fbjax.classification import report as classification
+from fbjax.classification.pretrained.report import AXES, trade_off_lines
 from fbjax.data.framing import Framing
 from fbjax.modular.sorting import report as sorting
 from fbjax.networks.building import build_network
@@ -61,6 +62,20 @@ def _paper_costs() -> np.ndarray:
     return np.divide(count_macs(build_network(architecture, 100), 32), 1e6)
 
 
+def _photos() -> Picture:
+    with charts.figure_style():
+        figure = charts.new_figure(9.6, 3.6)
+        titles = {"photos": "Caltech-101, photos", "photos_tuned": "Caltech-101, photos_tuned"}
+        titles["cars_photos"] = "Stanford Cars, photos"
+        panels = figure.subplots(1, len(titles), sharex=True)
+        panels[1].sharey(panels[0])
+        for axes, (name, title) in zip(panels, titles.items(), strict=True):
+            charts.draw_lines(axes, trade_off_lines(measurement(name)), *AXES)
+            axes.set_title(title, fontsize=10)
+        del figure.legends[1:]
+        return charts.to_picture("", figure)
+
+
 def _early() -> Iterator[tuple[str, Picture]]:
     runs = recorded("cifar_small", *suite("cifar").runs_of("early", "small"))
     for key, label in (("top1", "Test top-1"), ("compliance", "Test compliance")):
@@ -97,6 +112,7 @@ def _sorting() -> Iterator[tuple[str, Picture]]:
 def pictures() -> Iterator[tuple[str, Picture]]:
     """Each figure, with the name of its file."""
     yield "refining", _refining()
+    yield "photos", _photos()
     yield "accuracy_against_cost", _accuracy_against_cost()
     yield from _early()
     yield from _sorting()

@@ -5,6 +5,7 @@ import statistics
 from benchmarks import speed as speed_benchmark
 from docs import claims
 from docs.records import measurement, recorded, suite
+from fbjax.classification.pretrained.report import giga
 from fbjax.pose import report as pose_report
 from fbjax.report.charts import Table, percent
 from fbjax.report.saved_run import SavedRun
@@ -153,6 +154,77 @@ def files() -> Table:
         for row in measurement("shipped")["files"]
     ]
     return Table("", ["Files", "Seconds", "Peak GB"], rows)
+
+
+def photos(*names: str) -> Table:
+    """Runs over a backbone: each size alone, and then early exit."""
+    rows = []
+    for name in names:
+        run = measurement(name)
+        columns = (run[key] for key in ("sizes", "size_macs", "stateless_top1", "stateful_top1"))
+        found = [
+            [f"{size} pixels", giga(macs), *map(percent, top1)]
+            for size, macs, *top1 in zip(*columns, strict=True)
+        ]
+        off, on = ([x for x in run["early_exit"] if x["state"] == state] for state in (False, True))
+        for row, stateful in zip(off, on, strict=True):
+            promise = f"`max_drop={row['max_drop']}`" + ", `on_average`" * row["on_average"]
+            work = f" for {giga(stateful['mean_macs'])} G"
+            found.append(
+                [
+                    promise,
+                    giga(row["mean_macs"]),
+                    percent(row["top1"]),
+                    percent(stateful["top1"]) + work,
+                ]
+            )
+        rows += [[f"`{name}`" * (not index), *row] for index, row in enumerate(found)]
+    return Table("", ["Run", "Answer at", "G multiply-adds", "Top-1", "With state"], rows)
+
+
+def photos_headline() -> Table:
+    """The usual model, and early exit with each preset."""
+    probe, frozen = measurement("photos_timed")["probe_top1"], measurement("photos")
+    rows = [
+        ["DINOv2-S and a linear probe, in PyTorch", giga(frozen["size_macs"][-1]), percent(probe)]
+    ]
+    for name in ("photos", "photos_tuned"):
+        row = measurement(name)["early_exit"][0]
+        rows.append([f"`{name}`, with early exit", giga(row["mean_macs"]), percent(row["top1"])])
+    return Table("", ["Model", "Mean G multiply-adds", "Top-1"], rows)
+
+
+def photos_timed(*names: str) -> Table:
+    """`benchmarks.pretrained`."""
+    rows = []
+    for name in names:
+        run = measurement(name)
+        probe = [""] * 2
+        if "probe_top1" in run:
+            probe = [f"{run['torch_embed_seconds']:.0f}", percent(run["probe_top1"])]
+        own = f"{run['photos']:,}", f"{run['seconds']:.0f}", f"{run['peak_bytes'] / 1e9:.2f}"
+        rows.append([f"`{name}`", *own, *probe])
+    header = [
+        "Run",
+        "Photos",
+        "Seconds",
+        "Peak GB",
+        "PyTorch's seconds to embed",
+        "Its probe's top-1",
+    ]
+    return Table("", header, rows)
+
+
+def imagenet() -> Table:
+    """The model `imagenet`, on photos that neither calibrated it nor set its temperatures."""
+    run = measurement("imagenet")
+    test = run["test"]
+    columns = zip(run["sizes"], test["size_macs"], test["stateless_top1"], strict=True)
+    rows = [[f"{size} pixels", giga(macs), percent(top1)] for size, macs, top1 in columns]
+    for row in (row for row in test["early_exit"] if not row["state"]):
+        promise = f"`max_drop={row['max_drop']}`" + ", `on_average`" * row["on_average"]
+        rows.append([promise, giga(row["mean_macs"]), percent(row["top1"])])
+    return Table("", ["Answer at", "G multiply-adds", "Top-1"], rows)
 
 
 def speed(name: str = "speed") -> Table:

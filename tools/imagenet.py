@@ -2,8 +2,8 @@
 
 python -m tools.imagenet --source=DIR --labels=val.txt --classes=synset_words.txt
 
-DIR holds any of ImageNet's validation photos. In the order of their names, the first 100 are left
-for testing, the next 500 fit each size's temperature, and the rest calibrate. It prints the
+DIR holds any of ImageNet's validation photos. In the order of their names, the first 400 are left
+for testing, the next 200 fit each size's temperature, and the rest calibrate. It prints the
 figures of the manual as JSON.
 """
 
@@ -35,7 +35,7 @@ SOURCE = {
     "checkpoint": "timm/resnet50.a1_in1k",
     "revision": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
-_TEST, _FIT, _CALIBRATION = slice(100), slice(100, 600), slice(600, None)
+_TEST, _FIT, _CALIBRATION = slice(400), slice(400, 600), slice(600, None)
 
 
 def _command() -> Command:
@@ -44,7 +44,7 @@ def _command() -> Command:
     command.flag("labels", str, "", "A file's name and its class's index, on each line.")
     command.flag("classes", str, "", "A line for each class, which starts with its WordNet id.")
     command.flag("wordnet", str, "/usr/share/wordnet", "WordNet 3.0's database.")
-    command.flag("sizes", tuple[int, ...], (128, 160, 224), "The side at each iteration.")
+    command.flag("sizes", tuple[int, ...], (128, 224), "The side at each iteration.")
     command.flag("data_dir", str, "", "The cache.")
     command.flag("out", str, "fbjax/shipped/imagenet", "The model's folder.")
     return command
