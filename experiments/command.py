@@ -192,7 +192,7 @@ def run(main: Callable[[list[str]], int | None]) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises.
     try:
         if signal.getsignal(signal.SIGINT) is quit_at_once:
             signal.signal(signal.SIGINT, signal.default_int_handler)

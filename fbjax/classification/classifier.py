@@ -262,7 +262,9 @@ class Classifier:
             about = self._calibration._asdict()
             arrays |= storage.flatten_by_name({"outcomes": about.pop("outcomes")})
             description["calibration"] = about
-        arrays |= {f"trained_on.{k}": x for k, x in self._trained_on._asdict().items() if len(x)}
+        keys = self._trained_on._asdict()
+        description["trained_on_more"] = keys.pop("partial")
+        arrays |= {f"trained_on.{name}": x for name, x in keys.items() if len(x)}
         storage.write_model(Path(folder), storage.Bundle(description, arrays))
 
     @classmethod
@@ -292,7 +294,7 @@ class SavedClassifier(NamedTuple):
             Taxonomy._restore(saved["taxonomy"]),
             from_dict(PixelFormat, saved["pixels"]),
             Calibration(Outcomes(*kept), **saved.get("calibration", {})) if kept else None,
-            TrainedOn(**keys),
+            TrainedOn(**keys, partial=saved.get("trained_on_more", False)),
         )
 
     def restore(self, module: nn.Module | None) -> Classifier:

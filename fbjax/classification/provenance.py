@@ -17,10 +17,12 @@ class TrainedOn(NamedTuple):
     Attributes:
       pixels: The `image_key` of each, at the size at which it was trained on.
       files: The checksum of each one's file, which holds at any size. Arrays have none.
+      partial: Whether an ancestor's images are missing from them.
     """
 
     pixels: np.ndarray = np.zeros(0, np.uint64)
     files: np.ndarray = np.zeros(0, np.uint32)
+    partial: bool = False
 
     @classmethod
     def of(cls, images: ImageSet) -> "TrainedOn":
@@ -30,7 +32,11 @@ class TrainedOn(NamedTuple):
 
     def joined(self, other: "TrainedOn") -> "TrainedOn":
         """The keys of both."""
-        return TrainedOn(*map(np.union1d, self, other))
+        return TrainedOn(
+            np.union1d(self.pixels, other.pixels),
+            np.union1d(self.files, other.files),
+            self.partial or other.partial,
+        )
 
     def among(self, images: ImageSet) -> np.ndarray:
         """Marks the images that are known to be among these."""
@@ -49,7 +55,7 @@ def seen_by_parent(
       related: Whether the models share a class. If not, the images are taken to be others.
     """
     by_file = len(parent.files) and images.ranks is not None
-    if len(parent.pixels) and (same_framing or by_file or not related):
+    if len(parent.pixels) and not parent.partial and (same_framing or by_file or not related):
         return parent.among(images)
     return None
 
@@ -75,9 +81,9 @@ def calibration_share(share: float, images: ImageSet, seen: np.ndarray | None, n
     return largest
 
 
-def unseen_or_none(calibration: ImageSet, parent: TrainedOn | None) -> ImageSet:
+def unseen_or_none(calibration: ImageSet, parent: TrainedOn) -> ImageSet:
     """Less the parent's images. If those are more than a few, the rest would be a skewed sample."""
-    seen = np.ones(len(calibration), bool) if parent is None else parent.among(calibration)
+    seen = np.ones(len(calibration), bool) if parent.partial else parent.among(calibration)
     if seen.sum() > 0.02 * len(seen):
         _log.warning(
             "Warning: the parent may have trained on the calibration images. None is used."

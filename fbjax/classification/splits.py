@@ -1,5 +1,6 @@
 """Which images train a classifier, and which validate, calibrate and test it."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -33,7 +34,12 @@ def divide_files(splits: Mapping[str, ImageSet]) -> Division:
     """Keeps copies of one image to one split. Without a test split, the validation split is one."""
     train, held, left_out = splits["train"], dict[str, ImageSet](), []
     names = [name for name in ("test", "validation") if name in splits]
-    known = image_keys(train) if names else np.zeros(0, np.uint64)
+    known = image_keys(train)
+    if (
+        train.ranks is not None
+    ):  # A copy that was saved again is another file, with the same pixels.
+        _, first, index = np.unique(known, return_index=True, return_inverse=True)
+        train = dataclasses.replace(train, ranks=train.ranks[first[index]])
     for name in names:
         keys = image_keys(splits[name])
         new, known = ~np.isin(keys, known), np.concatenate([known, keys])

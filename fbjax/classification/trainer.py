@@ -91,14 +91,14 @@ class Classification(Supervised):
         """The images to train on, to validate and to calibrate."""
         settings, data, images = self.settings, self.data, self.data.train
         share, seen = settings.calibration_share, None
-        self._inherited: TrainedOn | None = TrainedOn()  # None: a parent's images are unknown.
+        self._inherited = TrainedOn()
         if parent := self.parent:
             own = data.pixel_format(parent.pixels.mean, parent.pixels.deviation)
             related = not set(parent.taxonomy.class_names).isdisjoint(data.taxonomy.class_names)
             seen = provenance.seen_by_parent(
                 parent.trained_on, images, own == parent.pixels, related
             )
-            self._inherited = None if seen is None else parent.trained_on
+            self._inherited = parent.trained_on._replace(partial=seen is None)
             share = provenance.calibration_share(share, images, seen, settings.init_from)
         if self.format_1:  # It has trained on the rest, so no others can take the place of these.
             shares = settings.validation_share, settings.calibration_share
@@ -176,7 +176,7 @@ class Classification(Supervised):
             probabilities = scipy.special.softmax(self.predict(state, self.calibration).logits, -1)
             calibration = Calibration(Outcomes.of(probabilities, self.calibration.labels, taxonomy))
         variables = jax.device_get(state.variables)
-        trained_on = self._inherited and self._inherited.joined(TrainedOn.of(self.train))
+        trained_on = self._inherited.joined(TrainedOn.of(self.train))
         model = Classifier(self.spec, taxonomy, self.pixels, variables, calibration, trained_on)
         splits = {"train": self.train, "validation": self.validation}
         splits |= {"calibration": self.calibration, "test": test}

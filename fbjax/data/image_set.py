@@ -18,7 +18,7 @@ class ImageSet:
       labels: int32 [N].
       read: Maps positions [n] to uint8 images [n, size, size, 3].
       ranks: [N], the order in which images are held out, if it is not to depend on their number.
-        Copies of one file have one rank.
+        Copies of one image have one rank.
     """
 
     labels: np.ndarray

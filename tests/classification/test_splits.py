@@ -69,9 +69,15 @@ def test_a_grandparents_images_are_kept_out_too(tiny_run, tmp_path, caplog):
     assert "trained on 720 of these images" in caplog.text
 
 
-def test_a_parent_without_a_record_gives_no_promise_and_says_why(caplog):
-    assert not Classification(tiny.settings(init_from=RELEASED), tiny.data()).calibration
-    assert "cannot be told which of these images" in caplog.text
+def test_a_parent_without_a_record_gives_no_promise_and_says_why(tmp_path, caplog):
+    results = fbjax.train_classifier(
+        tiny.settings(init_from=RELEASED, steps=1), tiny.data(), tmp_path
+    )
+    assert not results["images"]["calibration"] and "cannot be told which" in caplog.text
+    child = Classification(tiny.settings(init_from=tmp_path), tiny.data())
+    assert not child.calibration
+    with pytest.raises(fbjax.DataError, match="trained on all"):
+        fbjax.load(tmp_path).calibrate(child.train.read(np.arange(9)))
 
 
 def test_the_shipped_model_knows_its_training_images(cifar):

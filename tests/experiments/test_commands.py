@@ -144,7 +144,9 @@ def test_what_was_understood_is_printed_and_val_validates(tmp_path, caplog):
 
 
 def test_ctrl_c_during_the_imports_gives_no_traceback():
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's job may ignore it.
     process = start("-X", "importtime", "-m", "experiments.cifar", "--help")
+    signal.signal(signal.SIGINT, usual)
     next(line for line in process.stderr if "numpy" in line)
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in finish(process, status=130)[1]

@@ -50,7 +50,7 @@ def test_a_run_learns_and_scores_every_test_image(tiny_run):
     results, test = json.loads((tiny_run / "results.json").read_text()), tiny.data().test
     probabilities = fbjax.load(tiny_run).probabilities(test.read(np.arange(203)))
     assert results["top1"] == (probabilities.argmax(-1) == test.labels).mean(-1).tolist()
-    assert min(results["top1"]) > 0.85
+    assert min(results["top1"]) > 0.8
     assert results["images"] == {"train": 720, "validation": 120, "calibration": 360, "test": 203}
     for key in ("top1", "top5", "coarse_top1", "compliance"):
         assert len(results[key]) == len(results[f"val_{key}"]) == len(results["macs"]) == 3

@@ -17,6 +17,7 @@ from fbjax.errors import DataError
 
 Column = dict[int, str]  # The cells that are not empty, by row.
 Find = Callable[[str], Hashable | None]  # What a cell names, if anything.
+_PLAIN_WORDS = {"name", "names", "label", "labels", "id", "class", "category", "code", "index"}
 
 
 def fold(name: str) -> str:
@@ -51,7 +52,7 @@ class Table(NamedTuple):
     """A CSV file whose key column has been found.
 
     Attributes:
-      keys: That column, without its header.
+      keys: That column.
       others: The rest.
       header: The row that names the columns, if there is one.
     """
@@ -62,8 +63,8 @@ class Table(NamedTuple):
     header: int | None
 
     def headed(self, words: Collection[str]) -> list[Column]:
-        """The other columns whose header has one of these words."""
-        return [x for x in self.others if _words(x, self.header).intersection(words)]
+        """The other columns that one of these words heads."""
+        return [x for x in self.others if _is_headed(x, self.header, words)]
 
     def values(self, find: Find, what: str, *words: Collection[str]) -> Column:
         """The column that classifies the keys. `words` may head it, the surest ones first."""
@@ -90,12 +91,17 @@ class Table(NamedTuple):
             found = [x for x in found if not _is_numeric(cells(x))] or found
         if len({tuple(cells(x)) for x in found}) > 1:
             raise _ambiguous(self.path, found, self.header, what)
+        for row, cell in found[0].items() if found else ():
+            if "\n" in cell and row in rows:
+                raise DataError(f"{self.path} has a quote that row {row + 1} does not close.")
         return found[0] if found else {}
 
 
-def _words(column: Column, header: int | None) -> set[str]:
-    text = "" if header is None else column.get(header, "")
-    return {*re.findall(r"[a-z]+", fold(text)), re.sub("[^a-z]", "", fold(text))}
+def _is_headed(column: Column, header: int | None, words: Collection[str]) -> bool:
+    """For the word 'label': `Label` and `label_name` are, and `label_source` is not."""
+    parts = [] if header is None else re.findall(r"[a-z]+", fold(column.get(header, "")))
+    telling = set(parts).difference(words)
+    return "".join(parts) in words or (telling != set(parts) and telling <= _PLAIN_WORDS)
 
 
 def _ambiguous(
@@ -109,10 +115,12 @@ def _ambiguous(
     )
 
 
-def _header(columns: list[Column], first: int) -> int | None:
-    """The last row above `first` that has several cells, where a title has one."""
+def _header(columns: list[Column], first: int, words: Collection[str]) -> int | None:
+    """Of the rows above `first`, which may be titles or be about other things, the likeliest."""
     counts = collections.Counter(row for column in columns for row in column if row < first)
-    return max((row for row, count in counts.items() if count > 1), default=None)
+    known = {i for x in columns for i in x if i < first and _is_headed(x, i, words)}
+    rows = (row for row, count in counts.items() if count > 1 or row in known)
+    return max(rows, key=lambda row: (row in known, counts[row], -row), default=None)
 
 
 def read_table(
@@ -140,18 +148,14 @@ def read_table(
         return None
 
     # Row numbers and codes can spell the names of numbered classes or files by chance.
-    header = _header(sheet, min(min(named) for _, named in best))
+    header = _header(sheet, min(min(named) for _, named in best), words)
     best = [x for x in best if not _is_numeric([x[0][row] for row in x[1]])] or best
-    best = [x for x in best if _words(x[0], header).intersection(words)] or best
+    best = [x for x in best if _is_headed(x[0], header, words)] or best
     best = [x for x in best if header is None or header in x[0]] or best
     most = max(count(named) for _, named in best)
     best = [x for x in best if count(x[1]) == most]
     if any(named != best[0][1] for _, named in best):
         raise _ambiguous(path, [column for column, _ in best], header, what)
     keys, named = best[0]
-
-    # Rows above the first known key may be about unknown things. The header is the one above them.
-    filled = collections.Counter(row for column in sheet for row in column if row < min(named))
-    header = min((row for row, count in filled.items() if count > 1), default=None)
-    below = {row: cell for row, cell in keys.items() if header is None or row > header}
-    return Table(path, below, [column for column in sheet if column is not keys], header)
+    others = [column for column in sheet if column is not keys]
+    return Table(path, keys, others, _header(sheet, min(named), words))

@@ -105,16 +105,16 @@ def load_as_format_1(
     state, open_source = _source(files, classes, read)
     key = (state, classes, framing.stretch, 1)
     data = load_through_cache(name, key, framing, open_source, data_dir)
-    return data.regrouped(read_taxonomy(taxonomy, classes.class_names)) if taxonomy else data
-
-
-def _reread(
-    loaded: ImageData, source: Path, data_dir: str | Path | None, data: ImageData
-) -> ImageData:
-    """`data` with the first release's splits, unless its user has put others in their place."""
-    if data.train is not loaded.train or data.test is not loaded.test or not loaded.framing:
+    if not taxonomy:
         return data
-    old = load_as_format_1(source, loaded.framing, None, data_dir)
+    return data.regrouped(read_taxonomy(taxonomy, classes.class_names, format_1.taxonomy_pairs))
+
+
+def _reread(loaded: ImageData, load: Callable[[], ImageData], data: ImageData) -> ImageData:
+    """`data` with the first release's splits, unless its user has put others in their place."""
+    if data.train is not loaded.train or data.test is not loaded.test:
+        return data
+    old = load()
     return dataclasses.replace(
         old,
         taxonomy=old.taxonomy if data.taxonomy is loaded.taxonomy else data.taxonomy,
@@ -160,6 +160,7 @@ def load_folders(
         data = load_through_cache(name, key, framing, open_source, data_dir, divide_files)
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
-    again = None if labels or pretrained else functools.partial(_reread, data, source, data_dir)
-    data = dataclasses.replace(data, skipped=(*data.skipped, *left_out), _as_format_1=again)
-    return data.regrouped(grouped) if grouped else data
+    data = data.regrouped(grouped) if grouped else data
+    old = functools.partial(load_as_format_1, source, framing, taxonomy, data_dir)
+    again = None if labels or pretrained else functools.partial(_reread, data, old)
+    return dataclasses.replace(data, skipped=(*data.skipped, *left_out), _as_format_1=again)

@@ -3,14 +3,22 @@
 It added val/ to train/, kept copies, and skipped or misread a few kinds of file.
 """
 
+import csv
+import io
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import ExifTags, Image, ImageOps
 
+from fbjax.classification.datasets.csv_table import fold
 from fbjax.classification.datasets.layout import LabelledFile, labelled_files
+from fbjax.classification.datasets.taxonomy_file import MAX_MEGABYTES, Pairs
 from fbjax.data import rgb
 from fbjax.data.image_files import display_name, find_images, visible_entries
+from fbjax.data.text_file import read_text
 
+_GROUP_HEADERS = {"group", "coarse", "superclass", "category", "parent"}
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")  # The first one present is the test.
 
@@ -42,3 +50,18 @@ def to_rgb(image: Image.Image) -> Image.Image:
         exif, image = image.getexif(), rgb.to_8_bits(image, image, rgb.full_scale(image))
         image.getexif()[ExifTags.Base.Orientation] = exif.get(ExifTags.Base.Orientation, 1)
     return rgb.on_white(ImageOps.exif_transpose(image))
+
+
+def taxonomy_pairs(path: str | Path, class_names: Sequence[str]) -> Pairs:
+    """Class and group. Where several columns could be either, it guessed."""
+    text, known, choices = read_text(path, MAX_MEGABYTES), set(map(fold, class_names)), []
+    for delimiter in ",;\t":
+        lines = csv.reader(io.StringIO(text, ""), delimiter=delimiter, skipinitialspace=True)
+        table = list(itertools.zip_longest(*([x.strip() for x in y] for y in lines), fillvalue=""))
+        choices += [(column, table) for column in table if table[1:]]
+    names, table = max(choices, key=lambda x: len(known & set(map(fold, x[0]))), default=((), []))
+    rows = [row for row, name in enumerate(names) if fold(name) in known]
+    others = [x for x in table if x is not names and any(x[row] for row in rows)]
+    headed = [x for x in others if _GROUP_HEADERS & set(map(fold, x[: rows[0]]))]
+    worded = [x for x in others if not all(x[row].isdecimal() for row in rows)]
+    return [(names[i], x[i]) for x in (headed or worded or others)[:1] for i in rows if x[i]]

@@ -11,8 +11,19 @@ from fbjax.data.image_files import display_name, find_images, is_image_name
 from fbjax.errors import DataError, some_of
 
 MAX_MEGABYTES = 100
-_FILE_WORDS = ("file", "filename", "filepath", "filepaths", "path", "image", "img", "id", "fname")
+_FILE_WORDS = (
+    "file",
+    "filename",
+    "filepath",
+    "filepaths",
+    "path",
+    "image",
+    "img",
+    "photo",
+    "fname",
+)
 _CLASS_WORDS = ("class", "classes", "classname", "label", "labels")
+_MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL")  # As R, Excel and databases write a gap.
 _LIKELY_WORDS = ("category", "target", "species", "breed")
 
 
@@ -48,10 +59,14 @@ class _Files:
 
 
 def _take_split_column(table: Table) -> tuple[Table, Column]:
-    """A column that holds nothing but the names of splits, and the table without it."""
+    """A column that holds the names of splits, and the table without it."""
     for column in table.headed(("split", "set", "subset", "dataset", "partition", "usage")):
-        cells = {row: fold(cell) for row, cell in column.items() if row in table.keys}
-        if cells and set(cells.values()) <= SPLIT_WORDS.keys():
+        cells = {row: fold(cell) for row, cell in column.items() if row > (table.header or 0)}
+        if set(cells.values()) & SPLIT_WORDS.keys():
+            if unknown := sorted(set(cells.values()) - SPLIT_WORDS.keys()):
+                raise DataError(
+                    f"{table.path} has a split called {some_of(unknown)}. Use train, val or test."
+                )
             rest = [x for x in table.others if x is not column]
             return table._replace(others=rest), {i: SPLIT_WORDS[x] for i, x in cells.items()}
     return table, {}
@@ -79,6 +94,7 @@ def list_from_labels(source: Path, labels: str | Path) -> Listing:
 
     chosen: dict[Path, tuple[str, str]] = {}
     absent, first = [], next(row for row, cell in table.keys.items() if files.find(cell))
+    first = first if table.header is None else table.header
     for row, cell in table.keys.items():
         if len(found := files.matches(cell)) > 1:
             raise DataError(
@@ -87,7 +103,7 @@ def list_from_labels(source: Path, labels: str | Path) -> Listing:
             )
         if not found:
             absent += [cell] * (row > first or is_image_name(Path(cell)))  # Else it is a title.
-        elif row in classes:
+        elif classes.get(row, "NA") not in _MISSING:
             folder = next((roots[x] for x in found[0].parents if x in roots), "train")
             entry = (display_name(classes[row]), splits.get(row, folder))
             if (earlier := chosen.setdefault(found[0], entry)) != entry:

@@ -34,16 +34,21 @@ class Listing(NamedTuple):
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [path for path in visible_entries(folder) if path.is_dir()]
+    """Those that hold an image, at any depth."""
+    return [x for x in visible_entries(folder) if x.is_dir() and any(find_images(x))]
 
 
 def split_folders(folder: Path) -> dict[str, list[Path]]:
     """The subfolders that are named for splits.
 
-    A longer name, such as seg_train, counts only beside its like, such as seg_test. Alone it may
-    be a class, such as toy_train.
+    A longer name, such as seg_train, counts only beside its like, such as seg_test, or if every
+    folder is named for a split. Otherwise it may be a class, such as toy_train.
     """
     names = [(path.name.casefold(), path) for path in _subfolders(folder)]
+    meant = [{SPLIT_WORDS.get(x) for x in re.findall("[a-z]+", y)} - {None} for y, _ in names]
+    only = {str(*x): [path] for x, (_, path) in zip(meant, names, strict=True) if len(x) == 1}
+    if "train" in only and len(only) == len(names) > 1:
+        return only
     trains = (re.fullmatch("(.*?)(?:training|train)(.*)", name) for name, _ in names)
     for before, after in sorted({x.groups() for x in trains if x}, key=lambda x: (any(x), x)):
         splits: dict[str, list[Path]] = {}
@@ -68,9 +73,8 @@ def find_splits(source: Path) -> dict[str, list[Path]]:
 def _folders_of(root: Path) -> dict[Path, tuple[str, ...]]:
     """The folders between `root` and each image, less those that only wrap the rest."""
     above = {x: tuple(map(display_name, x.relative_to(root).parts[:-1])) for x in find_images(root)}
-    while len(tops := {parts[0] for parts in above.values() if parts}) == 1:
-        depth = max(map(len, above.values()))
-        if depth < 2 or (depth == 2 and tops != {display_name(root.resolve().name)}):
+    while len({parts[0] for parts in above.values() if parts}) == 1:
+        if max(map(len, above.values())) < 2:
             break
         above = {path: parts[1:] for path, parts in above.items()}
     return above

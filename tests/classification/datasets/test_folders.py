@@ -76,6 +76,7 @@ def test_data_too_large_for_memory_reads_the_same_from_disk(tmp_path, monkeypatc
         (["train/a", "train/b", "test/a", "test/c"], "class c has test images"),
         (["train", "train", "test", "test"], "no folder of images for each class.*--labels"),
         (["seg_train", "seg_train", "seg_val", "seg_val"], "--labels"),
+        (["train", "train", "test1", "test1"], "--labels"),
         ([""] * 4, "0 classes.*--labels"),
         (["a/b/x", "a/b/y", "c/d/x", "c/d/y"], "too many folders deep"),
     ],
@@ -170,7 +171,7 @@ def counts(data):
         ("seg_train/seg_train", "seg_test/seg_test"),
         ("train/train", "test/test"),
         ("archive/pets/Training Data", "archive/pets/Testing Data"),
-        ("train", "valid"),
+        ("train_images", "valid"),
     ],
 )
 def test_splits_are_found_as_archives_unpack(tmp_path, train, test):
@@ -228,7 +229,7 @@ def test_val_is_the_validation_split_and_copies_are_in_one_split_only(tmp_path):
 
 def test_copies_are_held_out_together(tmp_path):
     for path in list(tiny.write_folders(tmp_path, 40).rglob("*.png")):
-        shutil.copy(path, path.with_stem(f"{path.stem} copy"))
+        Image.open(path).save(path.with_suffix(".bmp"))
     data = fbjax.load_folders(tmp_path, 8)
     train, test = (set(map(bytes, x.read(np.arange(len(x))))) for x in (data.train, data.test))
     assert test and not train & test
@@ -245,3 +246,8 @@ def test_a_whole_cache_needs_no_writing(tmp_path, monkeypatch):
     np.testing.assert_array_equal(everything(after), everything(before))
     with pytest.raises(fbjax.StorageError, match="Read-only file system"):
         fbjax.load_folders(source, 12, data_dir=cache)
+
+
+def test_a_lone_folder_above_the_classes_is_no_group(tmp_path):
+    tiny.write_folders(tmp_path / "PetImages")
+    assert not fbjax.load_folders(tmp_path, 8).taxonomy.group_names

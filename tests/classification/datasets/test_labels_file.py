@@ -54,7 +54,7 @@ def test_a_column_may_give_the_splits(read):
 
 
 def test_files_without_rows_and_rows_without_files_are_named(read):
-    _, (*unlisted, absent) = read("file,label\ngone.jpg,a\n0.jpg,a\n1.jpg,b\n2.jpg,\ntest/0.jpg,b")
+    _, (*unlisted, absent) = read("gone.jpg,a\n0.jpg,a\n1.jpg,b\n2.jpg,NA\ntest/0.jpg,b")
     assert "for 3.jpg in" in unlisted[0] and "for 2.jpg in" in unlisted[1]
     assert absent.endswith("gone.jpg, test/0.jpg.")
 
@@ -67,6 +67,10 @@ def test_files_without_rows_and_rows_without_files_are_named(read):
         ("id,healthy,rust\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,0,1", "several columns"),
         ("0.jpg,a\n1.jpg,b\n0.jpg,b", "0.jpg twice"),
         ("file,label\n0.jpg,\n1.jpg,", "gives 0 classes"),
+        ("file,finding,label_source\n0.jpg,a,x\n1.jpg,b,x\n2.jpg,a,y", "several columns"),
+        ("id,shot,label\n0,1,a\n1,0,b", "could be the file"),
+        ("file,class,split\n0.jpg,a,train\n1.jpg,b,dev", "a split called dev"),
+        ('0.jpg,a\n1.jpg,"b\n2.jpg,a', "row 2 does not close"),
         ("a.jpg,a\nb.jpg,b", "none of the 4 images"),
         ("PK\3\4\0\0", "not a CSV file"),
     ],

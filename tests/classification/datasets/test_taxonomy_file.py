@@ -1,6 +1,7 @@
 import pytest
 
 import fbjax
+from fbjax.classification.datasets import format_1
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 
 CLASSES = ["crème_brûlée", "oak", "pie"]
@@ -16,6 +17,7 @@ FILES = {
     "notes": "class,note,Group\ncrème_brûlée,,food\noak,tall,tree\npie,,food".encode(),
     "COCO": "id,category,supercategory\n1,crème_brûlée,food\n2,oak,tree\n3,pie,food".encode(),
     "codes": "class,coarse_id,coarse_name\ncrème_brûlée,0,food\noak,1,tree\npie,0,food".encode(),
+    "long headers": ("Mine,2026\nclass,group,group notes\n" + PLAIN.replace("\n", ",x\n")).encode(),
     "wide": ("," * 150_000 + "\n" + PLAIN * 5_000).encode(),
     "group first": "food,crème_brûlée\ntree,oak\nfood,pie\ntree,elm".encode(),
 }
@@ -54,6 +56,7 @@ def test_a_missing_or_doubled_class_is_named(tmp_path, text, cause):
             "vehicle animal animal",
         ),
         ("class,latin,coarse_label\n0,carrus,1\n1,canis,0\n2,felis,0", "1 0 0"),
+        ("digit,coarse_label\n0,1\n1,0\n2,0", "1 0 0"),
         ("0,2,animal\n1,0,vehicle\n2,1,animal", None),
         ("id,category,kind\n0,van,vehicle\n1,dog,animal\n2,cat,animal", None),
         (",class,group\n0,2,animal\n1,0,vehicle\n2,7,animal", None),
@@ -72,3 +75,8 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
     (tmp_path / "groups.csv").write_text(PLAIN * 300_000, "utf-8")
     with pytest.raises(fbjax.DataError, match="limit of 10 MB"):
         read_taxonomy(tmp_path / "groups.csv", CLASSES)
+
+
+def test_a_run_of_the_first_release_keeps_the_groups_that_it_guessed(tmp_path):
+    (path := tmp_path / "groups.csv").write_text(",class,group\n0,2,a\n1,0,b\n2,1,a")
+    assert read_taxonomy(path, "012", format_1.taxonomy_pairs).parents == (0, 1, 0)
