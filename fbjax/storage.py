@@ -37,7 +37,8 @@ class DamagedError(StorageError):
 
 def _disk_fault(error: BaseException) -> str | None:
     """Libraries in C++ bury the system's words in long messages of their own."""
-    return next((x for x in map(os.strerror, _DISK_ERRNOS) if x in str(error)), None)
+    faults = (*map(os.strerror, _DISK_ERRNOS), "Not enough disk space")  # The last is TFDS's.
+    return next((fault for fault in faults if fault in str(error)), None)
 
 
 def cause_of(error: Exception) -> str:

@@ -78,9 +78,10 @@ class ImageData:
         if validation and self.validation is None:
             parts += f", {validation:,} for validation"
         parts += f", {calibration:,} for calibration" if calibration else ""
+        parts = f" ({parts})" if train < len(self.train) else ""
         return (
             f"{self.name} has {len(names):,} classes{f' in {groups:,} groups' if groups else ''}: "
-            f"{some_of(names, 20)}.\nImages: {len(self.train):,} training ({parts}), "
+            f"{some_of(names, 20)}.\nImages: {len(self.train):,} training{parts}, "
             + ("" if self.validation is None else f"{validation:,} validation, ")
             + f"{len(self.test):,} test."
         )
