@@ -79,7 +79,13 @@ def test_a_backbone_matches_its_source_at_two_sizes(name, photos):
     read, forward = reference(name)
     wanted, pixels = read(photos), PixelFormat(**read_preprocessing(name)._asdict())
     found = pixels.normalize(np.stack([pixels.read(photo) for photo in photos]))
-    assert abs(found - wanted).max() < 2.5 / min(pixels.deviation)  # Two levels of 255.
+    # Where a margin is odd, transformers rounds the crop's start down. fbjax follows timm.
+    shifts = (0, 1) if "dinov2" in name else (0,)
+    for ours, theirs in zip(found, wanted, strict=True):
+        errors = (
+            abs(ours[:-1, :-1] - theirs[y : y + 223, x : x + 223]) for y in shifts for x in shifts
+        )
+        assert min(error.max() for error in errors) < 2.5 / min(pixels.deviation)  # Two of 255.
     small = 84 if "dinov2" in name else 96
     for images in (wanted, wanted[:, 60 : 60 + small, 60 : 60 + small]):
         assert_same_outputs(name, images, forward)
