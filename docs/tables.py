@@ -195,23 +195,15 @@ def photos_headline() -> Table:
 
 
 def photos_timed(*names: str) -> Table:
-    """`benchmarks.pretrained`."""
+    """`benchmarks.pretrained`. Only the first run was timed on a quiet machine."""
     rows = []
-    for name in names:
+    for index, name in enumerate(names):
         run = measurement(name)
-        probe = [""] * 2
-        if "probe_top1" in run:
-            probe = [f"{run['torch_embed_seconds']:.0f}", percent(run["probe_top1"])]
-        own = f"{run['photos']:,}", f"{run['seconds']:.0f}", f"{run['peak_bytes'] / 1e9:.2f}"
-        rows.append([f"`{name}`", *own, *probe])
-    header = [
-        "Run",
-        "Photos",
-        "Seconds",
-        "Peak GB",
-        "PyTorch's seconds to embed",
-        "Its probe's top-1",
-    ]
+        seconds = ("" if index else f"{run[key]:.0f}" for key in ("seconds", "torch_embed_seconds"))
+        probe = percent(run["probe_top1"]) if "probe_top1" in run else ""
+        peak = f"{run['peak_bytes'] / 1e9:.2f}"
+        rows.append([f"`{name}`", f"{run['photos']:,}", peak, *seconds, probe])
+    header = ["Run", "Photos", "Peak GB", "Seconds", "PyTorch's seconds", "Its probe's top-1"]
     return Table("", header, rows)
 
 
