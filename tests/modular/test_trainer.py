@@ -26,6 +26,7 @@ def test_a_new_controller_reverses_with_the_frozen_operators(tmp_path):
         reverser.sort([2, 1])
 
 
+@pytest.mark.slow
 def test_the_papers_sorter_learns_short_lists_and_resumes_exactly(tmp_path):
     flags = ("--length=2", "--settle_steps=100", "--checkpoint_every=900")
     results = train(whole := tmp_path / "whole", "sort_modular", *flags)

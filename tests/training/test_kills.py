@@ -32,15 +32,15 @@ def sorting(folder, steps):
     return ["--preset=sort_local", "--regime=staged", "--length=2", f"--steps={steps}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "kills"),
     [
-        (images, 3),
-        pytest.param(images, 20, marks=pytest.mark.slow),
-        pytest.param(photos, 4, marks=pytest.mark.slow),
-        pytest.param(photos_tuned, 4, marks=pytest.mark.slow),
-        pytest.param(pose, 3, marks=pytest.mark.slow),
-        pytest.param(sorting, 3, marks=pytest.mark.slow),
+        (images, 20),
+        (photos, 4),
+        (photos_tuned, 4),
+        (pose, 3),
+        (sorting, 3),
     ],
 )
 def test_a_run_killed_at_any_moment_ends_with_the_same_weights(tmp_path, task, kills):
