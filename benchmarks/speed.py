@@ -20,7 +20,7 @@ from fbjax.errors import require
 from fbjax.networks.cost import count_macs
 from fbjax.networks.feedback.config import FeedbackConfig
 from fbjax.networks.feedback.network import FeedbackClassifier
-from fbjax.report.charts import Table
+from fbjax.report.parts import Table
 from fbjax.settings import from_flat
 
 _PRESET = "--preset=cifar_fb48"

@@ -15,7 +15,8 @@ from fbjax.modular.sorting import report as sorting
 from fbjax.networks.building import build_network
 from fbjax.networks.cost import count_macs
 from fbjax.report import charts
-from fbjax.report.charts import Line, Picture, line_chart
+from fbjax.report.charts import Line, line_chart
+from fbjax.report.parts import Picture
 
 
 def _refining() -> Picture:

@@ -7,7 +7,7 @@ from docs import claims
 from docs.records import measurement, recorded, suite
 from fbjax.classification.pretrained.report import giga
 from fbjax.pose import report as pose_report
-from fbjax.report.charts import Table, percent
+from fbjax.report.parts import Table, percent
 from fbjax.report.saved_run import SavedRun
 
 

@@ -10,7 +10,12 @@ def quit_at_once(number: int, frame: object) -> None:
     os._exit(128 + number)
 
 
+def quit_on_ctrl_c() -> None:
+    """Installs `quit_at_once`, unless Ctrl-C is ignored or handled already."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, quit_at_once)
+
+
 # Only under `python -m experiments.NAME`. A program that imports a command keeps its own handler.
-_is_command = sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].startswith(f"{__name__}.")
-if _is_command and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-    signal.signal(signal.SIGINT, quit_at_once)
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].startswith(f"{__name__}."):
+    quit_on_ctrl_c()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from experiments.training_command import TrainingCommand
-from fbjax.classification.pretrained.report import early_exits
+from fbjax.classification.overview import early_exits
 from fbjax.classification.pretrained.settings import PretrainedSettings
 from fbjax.classification.settings import ClassifierSettings
 from fbjax.errors import require
@@ -19,6 +19,7 @@ class ClassifierCommand(TrainingCommand):
 
     def __init__(self, usage: str | None, presets: tuple[str, ...], default_preset: str):
         super().__init__(usage, ("photos", *presets), default_preset, defining_flag="widths")
+        self._from_scratch = default_preset
 
     def settings_flags(self) -> None:
         """Defines the flags of both kinds of settings."""
@@ -27,8 +28,10 @@ class ClassifierCommand(TrainingCommand):
         self.flags_for(PretrainedSettings, detail=True)
 
     def _default_for(self, arguments: Sequence[str]) -> str:
-        names = (flag.lstrip("-").partition("=")[0] for flag in self.expand(arguments))
-        return "photos" if "backbone" in names else self.default_preset
+        names = {flag.lstrip("-").partition("=")[0] for flag in self.expand(arguments)}
+        if "backbone" in names:
+            return "photos"
+        return self._from_scratch if "init_from" in names else self.default_preset
 
     def pretrained(self) -> PretrainedSettings | None:
         """The settings if there is a backbone. A shared flag that is not set has their default."""
@@ -48,5 +51,5 @@ class ClassifierCommand(TrainingCommand):
 
     def show_tables(self, run: SavedRun) -> None:
         super().show_tables(run)
-        if run.results.get("early_exit"):
-            print(early_exits(run, (run.settings["state"],)).text())
+        if (table := early_exits(run)).rows:
+            print(table.text())

@@ -2,33 +2,40 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import os
+import re
 import signal
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import flags
 
 from experiments import quit_at_once
-from fbjax import runtime
 from fbjax.data.text_file import read_text
-from fbjax.errors import DataError, FbjaxError, SettingsError, StoppedError
+from fbjax.errors import DataError, FbjaxError, SettingsError, StoppedError, printable
 from fbjax.settings import from_flat
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).parent / "configs"
 _HELP = {"-h", "--help", "--helpfull"}
+_GUARD = "\0"  # No argument can hold it.
 _DEFINE: dict[type, Any] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
 }
+
+
+def asks_for_help(arguments: Sequence[str]) -> bool:
+    """Whether a flag for help comes before any `--`."""
+    return not _HELP.isdisjoint(itertools.takewhile("--".__ne__, arguments))
 
 
 class _CommaList(flags.ArgumentParser):
@@ -116,16 +123,27 @@ class Command:
 
     def parse(self, arguments: Sequence[str]) -> list[str]:
         """Sets the flags, and returns the other arguments."""
-        if _HELP & set(arguments):
+        if asks_for_help(arguments):
             with contextlib.suppress(SettingsError):  # So that the help shows a preset's values.
                 Command.parse(self, [argument for argument in arguments if argument not in _HELP])
             self._print_help("--helpfull" in arguments)
             raise SystemExit(0)
         self.values.unparse_flags()
         try:
-            return self.values(["", *self.expand(arguments)])[1:]
+            rest = self.values(["", *self._guard_inputs(self.expand(arguments))])[1:]
         except flags.Error as error:
             raise SettingsError(f"{str(error).rstrip('.?')}. See --help.") from error
+        return [argument.removeprefix(_GUARD) for argument in rest]
+
+    def _guard_inputs(self, arguments: Sequence[str]) -> Iterator[str]:
+        """Keeps a negative number, or a file such as -1.jpg, from being taken for a flag."""
+        is_value = False
+        for argument in arguments:
+            name, has_value, _ = argument.lstrip("-").partition("=")
+            is_flag = argument[:1] == "-" and name in self.values and not is_value
+            is_input = re.match(r"-[0-9]", argument) or os.path.lexists(argument)
+            yield _GUARD + argument if is_input and not (is_flag or is_value) else argument
+            is_value = is_flag and not has_value and not self.values[name].boolean
 
     def _print_help(self, full: bool) -> None:
         print(self.usage)
@@ -175,19 +193,28 @@ def _read_flagfile(path: Path) -> list[str]:
     return [line for line in lines if line and not line.startswith(("#", "//"))]
 
 
-def show_skipped(skipped: Sequence[str]) -> None:
-    """Names the files that could not be used, and counts them."""
+def show_skipped(skipped: Sequence[str], counted: bool = True) -> None:
+    """Names the files that could not be used. They are `counted` if each line is one file."""
     for message in skipped:
-        print(f"Skipped: {message}", file=sys.stderr)
-    if skipped:
+        print(f"Skipped: {printable(message)}", file=sys.stderr)
+    if skipped and counted:
         print(f"{len(skipped)} file{'s' * (len(skipped) > 1)} skipped.", file=sys.stderr)
 
 
-def run(main: Callable[[list[str]], int | None]) -> None:
-    """Runs a command as the whole process. A user's mistake is printed without a traceback."""
+def _set_up_jax() -> None:
+    from fbjax import runtime, trace_cache
+
     if not runtime.has_accelerator_plugin():  # There, many threads would queue for one heap.
         runtime.keep_freed_memory()
     runtime.cache_compilations()
+    trace_cache.enable()
+
+
+def run(main: Callable[[list[str]], int | None], arguments: list[str] | None = None) -> None:
+    """Runs a command as the whole process. A user's mistake is printed without a traceback."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not asks_for_help(arguments):  # The daily commands give their help without importing JAX.
+        _set_up_jax()
     log = logging.getLogger("fbjax")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -196,7 +223,7 @@ def run(main: Callable[[list[str]], int | None]) -> None:
     try:
         if signal.getsignal(signal.SIGINT) is quit_at_once:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        status = main(sys.argv[1:])
+        status = main(arguments)
         sys.stdout.flush()
     except StoppedError as stopped:
         print(stopped, file=sys.stderr)

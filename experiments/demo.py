@@ -7,7 +7,7 @@ from pathlib import Path
 
 import fbjax
 from experiments.command import run
-from experiments.predict import describe_move
+from experiments.predictions import describe_move
 from experiments.training_command import TrainingCommand
 from fbjax.classification.datasets.digits import load_digits
 

@@ -1,27 +1,38 @@
-"""Writes a classifier as ONNX, to be run one iteration at a time. It needs the onnx extra.
+"""Writes a classifier as ONNX, with a predict.py that needs only onnxruntime, NumPy and Pillow.
 
-python -m experiments.export --model=NAME_OR_DIR --out=DIR
+Usage: fbjax export --model=M --out=DIR
+
+Options such as --max_drop are built into the export. It needs fbjax's onnx extra.
+
+Example: fbjax export --model=runs/mine --max_drop=0.01 --on_average --out=exported
 """
 
-import logging
+import os
+import shlex
 
+import fbjax
+from experiments import classify_flags
 from experiments.command import Command, run
-from fbjax.classification.classifier import Classifier
-from fbjax.classification.export import export_onnx
 from fbjax.errors import require
-from fbjax.saved_models import load_as
 
 
 def main(arguments: list[str]) -> None:
     """Runs the command."""
     command = Command(__doc__)
-    command.flag("model", str, "", "A shipped model's name, or a run's folder.")
+    command.flag("model", str, "", f"{classify_flags.MODELS}.")
     command.flag("out", str, "", "The folder to write.")
+    classify_flags.define(command)
+    command.hide("deadline")
     extra, values = command.parse(arguments), command.values
-    require(values.model and values.out and not extra, "Give --model and --out, and no more.")
-    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # It warns of every untyped shape.
-    export_onnx(load_as(Classifier, values.model), values.out)
+    require(values.model and values.out and not extra, "Give --model and --out, and only flags.")
+    options = classify_flags.without_deadline(command)
+
+    from fbjax.saved_models import load_as  # Only now, since it imports JAX.
+
+    fbjax.export_onnx(load_as(fbjax.Classifier, values.model), values.out, **options)
     print(f"Wrote {values.out}")
+    script = os.path.abspath(os.path.expanduser(os.path.join(values.out, "predict.py")))
+    print(f"Run it with: python {shlex.quote(script)} IMAGE...")
 
 
 if __name__ == "__main__":

@@ -31,12 +31,14 @@ def build_command() -> ClassifierCommand:
     return command
 
 
-def main(arguments: list[str]) -> None:
-    """Runs the command."""
-    command = build_command()
+def train(command: ClassifierCommand, arguments: list[str]) -> None:
+    """Does what the arguments say."""
     command.parse(arguments)
     values = command.values
-    require(bool(values.source) != bool(values.dataset), "Give either --source or --dataset.")
+    require(
+        bool(values.source) != bool(values.dataset),
+        "Give one folder of images, as --source, or else --dataset.",
+    )
     require(values.source or not values.labels, "--labels needs --source, and not --dataset.")
     pretrained = command.pretrained()
     command.join_hosts()
@@ -62,6 +64,11 @@ def main(arguments: list[str]) -> None:
     show_skipped(data.skipped)
     train_classifier(settings, data, command.workdir, data_dir=values.data_dir)
     command.show_results()
+
+
+def main(arguments: list[str]) -> None:
+    """Runs the command."""
+    train(build_command(), arguments)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""Compares finished runs in one self-contained page.
+"""Shows finished runs side by side, in one HTML page that needs no other file.
 
-python -m experiments.report --out=FILE.html RUN_FOLDER...
+Usage: fbjax report [--out=FILE.html] RUN_FOLDER...
+
+Example: fbjax report --out=both.html runs/mine runs/tuned
 """
 
+import fbjax
 from experiments.command import Command, run
-from fbjax.tasks import write_report
 
 
 def main(arguments: list[str]) -> None:
@@ -12,7 +14,7 @@ def main(arguments: list[str]) -> None:
     command = Command(__doc__)
     command.flag("out", str, "report.html", "The page to write.")
     folders = command.parse(arguments)
-    write_report(command.values.out, folders)
+    fbjax.write_report(command.values.out, folders)
     print(f"Report: {command.values.out}")
 
 

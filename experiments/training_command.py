@@ -21,6 +21,7 @@ class TrainingCommand(Command):
 
     Attributes:
       default_preset: Applies first, unless a preset or a flagfile gives `defining_flag`.
+      positional: The flag that may be given without its name, if there is one.
       given: The flags that the user gave, and not a packaged preset.
     """
 
@@ -29,6 +30,7 @@ class TrainingCommand(Command):
     ):
         super().__init__(usage, presets)
         self.default_preset, self._defining_flag = default_preset, defining_flag
+        self.positional = ""
         self.given: set[str] = set()
         self.flag("workdir", str, "", "The run's folder. The same command again resumes it.")
         self.flag("coordinator", str, "", "For several hosts: host 0's ADDRESS:PORT, or 'auto'.")
@@ -50,6 +52,9 @@ class TrainingCommand(Command):
         named = any(flag.startswith("--preset") for flag in arguments)
         default = [] if described or named else [f"--preset={self._default_for(arguments)}"]
         extra = super().parse([*default, *arguments])
+        if self.positional and not (self.values[self.positional].value or self.values.dataset):
+            require(extra, "Name the folder of your photos. See --help.")
+            self.values[self.positional].value = extra.pop(0)
         require(not extra, f"Unexpected argument {extra[:1]}. Flags are written --name=value.")
         require(self.values.workdir, "Give --workdir, a folder for the run.")
         self.values["workdir"].value = str(local_path(self.values.workdir))

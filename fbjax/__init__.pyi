@@ -5,6 +5,7 @@ from .classification.datasets.cars import load_cars as load_cars
 from .classification.datasets.cifar import load_cifar100 as load_cifar100
 from .classification.datasets.folders import load_folders as load_folders
 from .classification.datasets.prepared import load_prepared as load_prepared
+from .classification.evaluation import Evaluation as Evaluation
 from .classification.export import export_onnx as export_onnx
 from .classification.image_data import ImageData as ImageData
 from .classification.losses import Objective as Objective

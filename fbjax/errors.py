@@ -1,5 +1,6 @@
 """The exceptions that fbjax raises for a mistake that its user can mend."""
 
+import re
 from collections.abc import Sequence
 from signal import SIGTERM
 
@@ -31,7 +32,14 @@ class StoppedError(TrainingError):
 
 
 class CalibrationError(FbjaxError):
-    """The calibration images cannot support the guarantee that was asked for."""
+    """The calibration images cannot support the guarantee that was asked for.
+
+    `lacks` gives the cause in a few words.
+    """
+
+    def __init__(self, *args: object, lacks: str = ""):
+        super().__init__(*args)
+        self.lacks = lacks
 
 
 class NotHaltedError(FbjaxError):
@@ -47,3 +55,8 @@ def require(condition: object, message: str) -> None:
 def some_of(names: Sequence[str], most: int = 5) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+def printable(text: str) -> str:
+    """A user's text for one line of a terminal, with its control characters spelled out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)

@@ -12,8 +12,6 @@ import jax
 
 from fbjax.allocator import reuse_large_blocks
 
-VERSION = "0.1.0"
-
 _CPU_OPTIONS = {
     # By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
@@ -58,6 +56,7 @@ def cache_compilations() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "fbjax" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def has_accelerator_plugin() -> bool:

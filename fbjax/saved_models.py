@@ -36,7 +36,13 @@ class Model(Protocol):
 M = TypeVar("M", bound=Model)
 
 
-def _locate(model: str | Path) -> Path:
+def is_shipped(folder: Path) -> bool:
+    """Whether a model's folder is part of fbjax."""
+    return _SHIPPED.resolve() in folder.resolve().parents
+
+
+def locate(model: str | Path) -> Path:
+    """The folder that holds a model."""
     shipped = sorted(path.name for path in _SHIPPED.glob("*") if storage.is_bundle(path))
     if isinstance(model, str) and model in shipped:
         return _SHIPPED / model
@@ -44,6 +50,9 @@ def _locate(model: str | Path) -> Path:
     for candidate in (folder / "model", folder):
         if storage.is_bundle(candidate):
             return candidate
+    for candidate in (folder / "model", folder):  # A save may have been killed at its last step.
+        if storage.is_bundle(kept := storage.being_replaced(candidate)):
+            return kept
     if (folder / "settings.json").exists():
         raise StorageError(
             f"The run in {folder} has no model yet. Repeat its command to finish it."
@@ -55,7 +64,7 @@ def _locate(model: str | Path) -> Path:
 
 def read_model(model: str | Path, kind: type[Model] | None = None) -> tuple[storage.Bundle, Path]:
     """A model's contents and its folder. If `kind` is given, no other will do."""
-    folder = _locate(model)
+    folder = locate(model)
     bundle = storage.read_bundle(folder)
     found = bundle.description.get("kind")
     if not found:

@@ -20,6 +20,7 @@ from fbjax.paths import local_path
 
 FORMAT_VERSION = 2  # Version 1 differs in a model's network: see fbjax/networks/saving.py.
 _DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+REPLACED = ".replaced.partial"
 _MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
 
 
@@ -82,9 +83,14 @@ def write_text(path: Path, text: str) -> None:
         write_partial(path, text.encode(errors="replace")).replace(path)
 
 
+def to_json(values: Mapping[str, Any]) -> str:
+    """`values` under the current format version."""
+    return json.dumps({"format_version": FORMAT_VERSION, **values}, indent=1) + "\n"
+
+
 def write_json(path: Path, values: Mapping[str, Any]) -> None:
-    """Writes `values` under the current format version."""
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **values}, indent=1) + "\n")
+    """Writes `to_json`."""
+    write_text(path, to_json(values))
 
 
 def _read_versioned(path: Path) -> tuple[int, dict[str, Any]]:
@@ -142,10 +148,15 @@ def checksum(tree: Any) -> str:
     return _digest(flatten_by_name(jax.device_get(tree)), {})[:16]
 
 
+def being_replaced(folder: Path) -> Path:
+    """Where a bundle lies for the moment in which `write_bundle` puts another in its place."""
+    return Path(f"{folder.resolve()}{REPLACED}")
+
+
 def write_bundle(folder: Path, bundle: Bundle) -> None:
     """Writes a folder: the arrays through Orbax, the description as JSON, each part below."""
     folder = folder.resolve()
-    partial, replaced = (folder.with_name(f"{folder.name}.{x}partial") for x in ("", "replaced."))
+    partial, replaced = folder.with_name(f"{folder.name}.partial"), being_replaced(folder)
     arrays = {name: np.asarray(array) for name, array in bundle.arrays.items()}
     shutil.rmtree(partial, ignore_errors=True)
     try:
@@ -171,15 +182,19 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
                 shutil.rmtree(leftover, ignore_errors=True)
 
 
-def write_model(folder: Path, bundle: Bundle) -> None:
-    """`write_bundle` for a folder that a user named, which may hold something of theirs."""
-    folder = local_path(folder)
+def require_replaceable(folder: Path) -> None:
+    """Refuses a folder that a user named, if it holds something of theirs."""
     held = {path.name for path in folder.glob("*")} - {".DS_Store"}
     ours = False
     with contextlib.suppress(DamagedError):
         ours = held <= {_MANIFEST, _ARRAYS, _PARTS} and "sha256" in read_json(folder / _MANIFEST)
     if folder.is_file() or (held and not ours):
         raise StorageError(f"{folder} holds other files than a saved model. Choose a new folder.")
+
+
+def write_model(folder: Path, bundle: Bundle) -> None:
+    """`write_bundle` for a folder that a user named."""
+    require_replaceable(folder := local_path(folder))
     write_bundle(folder, bundle)
 
 

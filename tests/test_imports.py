@@ -6,11 +6,11 @@ from tests.processes import ROOT, finish, start
 
 PACKAGE = ROOT / "fbjax"
 BASE = {"allocator", "array_files", "errors", "paths", "runtime", "saved_models", "settings"}
-BASE |= {"storage"}
+BASE |= {"storage", "trace_cache", "version"}
 SHARED = {"layers", "networks", "data", "report", "training"}
 TASKS = {"classification", "pose", "modular"}
 MAY_IMPORT = {
-    **{f"{name}.py": set() for name in ("__init__", *BASE)},
+    **{f"{name}.py": set() for name in ("__init__", "__main__", *BASE)},
     "layers": set(),
     "networks": {"layers"},
     "data": set(),

@@ -17,10 +17,11 @@ import scipy.special
 from experiments.command import Command, run
 from fbjax import storage
 from fbjax.classification.calibration import Outcomes
+from fbjax.classification.cascade import Cascade
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.photo_cache import load_photos
 from fbjax.classification.policy import Calibration, Costs
-from fbjax.classification.pretrained.controls import Cascade, controls
+from fbjax.classification.pretrained.controls import controls
 from fbjax.classification.pretrained.features import FeatureStore
 from fbjax.classification.pretrained.heads import Head
 from fbjax.classification.pretrained.mixing import fit_mixing

@@ -1,12 +1,13 @@
 """What a classifier returns."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
 from fbjax.classification.policy import Costs, Policy
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.errors import require
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,25 @@ class Step:
         return cls(iteration, macs, probabilities, names, coarse, groups)
 
 
+def require_top(top: int) -> None:
+    """Refuses an impossible length for `Answers.top`. One past the classes lists them all."""
+    whole = isinstance(top, int | np.integer)
+    require(whole and top >= 1, f"top must be a whole number from 1, not {top}.")
+
+
+def best_classes(
+    probabilities: np.ndarray, names: Sequence[str], top: int
+) -> list[list[tuple[str, float]]]:
+    """`Answers.top`, from probabilities [N, classes]."""
+    ranked = probabilities.argmax(-1)[:, None]
+    if top > 1:
+        ranked = np.argsort(-probabilities, kind="stable")[:, :top]
+    return [
+        [(names[label], float(row[label])) for label in labels]
+        for row, labels in zip(probabilities, ranked, strict=True)
+    ]
+
+
 @dataclasses.dataclass(frozen=True)
 class Answers:
     """One answer for each image.
@@ -51,6 +71,7 @@ class Answers:
       iterations: The one that gave each answer, counted from 1.
       macs: The multiply-adds spent on each image. A skipped iteration costs none.
       promise: What `max_drop` and `min_accuracy` guarantee, in words. Without them it is empty.
+      top: Each image's most probable classes with their probabilities, best first.
     """
 
     names: list[str | None]
@@ -59,36 +80,49 @@ class Answers:
     iterations: np.ndarray
     macs: np.ndarray
     promise: str
+    top: list[list[tuple[str, float]]]
 
     def __len__(self) -> int:
         return len(self.names)
 
     @classmethod
-    def gather(
+    def of(
         cls,
-        stopped: Iterable[tuple[np.ndarray, int, np.ndarray]],
+        iterations: np.ndarray,
+        probabilities: np.ndarray,
         taxonomy: Taxonomy,
         policy: Policy,
         costs: Costs,
+        top: int,
     ) -> "Answers":
         """Gives the most specific answer whose probability reaches `policy.answer_at`.
 
         Args:
-          stopped: Positions, their count of iterations and their probabilities, in any order.
+          iterations: [N], the one at which each image stopped, from 1.
+          probabilities: [N, classes], from that iteration.
         """
-        rows: dict[int, tuple[str | None, str | None, float, int]] = {}
-        threshold = policy.answer_at
-        for positions, iterations, fine in stopped:
-            coarse = taxonomy.coarse_probabilities(fine)
-            best = (positions, fine.argmax(-1), fine.max(-1), coarse.argmax(-1), coarse.max(-1))
-            for position, label, p, group, q in zip(*best, strict=True):
-                if p >= threshold:
-                    rows[position] = (taxonomy.class_names[label], "fine", p, iterations)
-                elif q >= threshold:
-                    rows[position] = (taxonomy.group_names[group], "coarse", q, iterations)
-                else:
-                    rows[position] = (None, None, q, iterations)
-        columns: list[list] = [[rows[i][field] for i in range(len(rows))] for field in range(4)]
-        confidences, ran = np.array(columns[2], float), np.array(columns[3], int)
-        macs = costs.along(policy.iterations)[ran - 1]
-        return cls(columns[0], columns[1], confidences, ran, macs, policy.promise)
+        classes, labels = taxonomy.class_names, probabilities.argmax(-1)
+        names: list[str | None] = [classes[label] for label in labels]
+        levels: list[str | None] = ["fine"] * len(names)
+        confidences = probabilities.max(-1).astype(float)
+        for row in np.flatnonzero(~(probabilities.max(-1) >= policy.answer_at)):
+            coarse = taxonomy.coarse_probabilities(probabilities[row])
+            names[row], levels[row], confidences[row] = None, None, coarse.max()
+            if coarse.max() >= policy.answer_at:
+                names[row], levels[row] = taxonomy.group_names[coarse.argmax()], "coarse"
+        best = best_classes(probabilities, classes, top)
+        macs = costs.along(policy.iterations)[iterations - 1]
+        return cls(names, levels, confidences, iterations, macs, policy.promise, best)
+
+    @classmethod
+    def join(cls, parts: Sequence["Answers"], promise: str) -> "Answers":
+        """One after another."""
+        return cls(
+            [name for part in parts for name in part.names],
+            [level for part in parts for level in part.levels],
+            np.concatenate([np.zeros(0), *(part.confidences for part in parts)]),
+            np.concatenate([np.zeros(0, int), *(part.iterations for part in parts)]),
+            np.concatenate([np.zeros(0, int), *(part.macs for part in parts)]),
+            promise,
+            [best for part in parts for best in part.top],
+        )

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
+import scipy  # It loads `special` when that is first used, which a plain prediction never does.
 
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.errors import CalibrationError
@@ -46,6 +46,11 @@ class Outcomes(NamedTuple):
             coarse.argmax(-1) == taxonomy.coarse_of[labels],
         )
 
+    @classmethod
+    def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+        """Those of several batches of images."""
+        return cls(*(np.concatenate(each, axis=1) for each in zip(*parts, strict=True)))
+
     def rows(self, iterations: Sequence[int]) -> "Outcomes":
         """Those of some iterations."""
         return Outcomes(*(x[list(iterations)] for x in self))
@@ -68,7 +73,8 @@ def _too_few(
 ) -> CalibrationError:
     return CalibrationError(
         f"{promise} needs at least {parts * math.ceil(needed):,} calibration images, and has "
-        f"{parts * count:,}. Ask for less, or call `calibrate` with more.{more_ways}"
+        f"{parts * count:,}. Ask for less, or run `calibrate` with more.{more_ways}",
+        lacks=f"needs {parts * math.ceil(needed):,} images",
     )
 
 
@@ -165,6 +171,7 @@ def answer_threshold(
     if not safe:
         raise CalibrationError(
             f"On its {len(fine)} calibration images, this model cannot be shown to reach "
-            f"min_accuracy={min_accuracy}. Ask for less, or call `calibrate` with more images."
+            f"min_accuracy={min_accuracy}. Ask for less, or run `calibrate` with more images.",
+            lacks="cannot be shown on these images",
         )
     return min(safe)

@@ -1,35 +1,42 @@
 """A trained image classifier that can answer early, coarsely, or within a budget."""
 
+import collections
 import dataclasses
 import functools
+import itertools
 import logging
 import math
+import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 import flax.linen as nn
 import numpy as np
 
 from fbjax import storage
-from fbjax.classification.answers import Answers, Step
+from fbjax.classification import evaluation, examples
+from fbjax.classification.answers import Answers, Step, require_top
 from fbjax.classification.calibration import Outcomes
+from fbjax.classification.evaluation import Evaluation
+from fbjax.classification.examples import Example, Examples, Labels
 from fbjax.classification.policy import Calibration, Costs, Policy, Request, choose_policy
+from fbjax.classification.predictions import Predictions
 from fbjax.classification.provenance import TrainedOn
+from fbjax.classification.saved import SavedClassifier, pack_calibration
 from fbjax.classification.stepper import Batch, Stepper
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.array_cache import image_key
-from fbjax.data.image_files import display_name
+from fbjax.data.image_files import find_images
 from fbjax.data.inputs import Images, each_image
 from fbjax.data.pixels import PixelFormat
-from fbjax.errors import CalibrationError, DataError, require
+from fbjax.errors import CalibrationError, DataError, require, some_of
 from fbjax.networks import cost
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.building import NetworkSpec, build_network
 from fbjax.networks.protocol import Variables
-from fbjax.networks.saving import SavedNetwork, pack_network
-from fbjax.settings import from_dict
+from fbjax.networks.saving import pack_network
 
 _log = logging.getLogger(__name__)
 
@@ -37,8 +44,9 @@ _log = logging.getLogger(__name__)
 class Classifier:
     """Made by `fbjax.load`.
 
-    Its methods take images as uint8 [N, H, W, 3], as a list of paths or of uint8 [H, W, 3]
-    arrays, or as one file or folder. Each is cropped or stretched to a square, as in training.
+    Its methods take one image, a list of them, a folder, or uint8 [N, H, W, 3]. An image is a path,
+    a file's bytes, an open file, a Pillow image or uint8 [H, W, 3]. Each is cropped or stretched to
+    a square, as in training.
 
     Attributes:
       architecture: The settings of a built-in network. None for a network of your own, or for
@@ -80,13 +88,14 @@ class Classifier:
         """The classes, in the order of the probabilities."""
         return self.taxonomy.class_names
 
-    @functools.cached_property
+    @property
     def macs(self) -> list[int]:
         """Multiply-adds for one image up to the end of each iteration."""
-        return cost.count_macs(self.network, self.pixels.side, variables=self._variables)
+        return self._stepper.macs
 
     @property
-    def _costs(self) -> Costs:
+    def costs(self) -> Costs:
+        """The work of each iteration, and whether any can be skipped."""
         return Costs(tuple(self.macs), self.network.skippable)
 
     def _count(self, iterations: int | None) -> int:
@@ -138,6 +147,7 @@ class Classifier:
         confidence: float = 0.9,
         on_average: bool = False,
         min_confidence: float | None = None,
+        top: int = 1,
     ) -> Answers:
         """Answers once for each image: by default with the last iteration's class.
 
@@ -154,153 +164,186 @@ class Classifier:
           on_average: Promise `max_drop` only on average over that draw, which takes far fewer
             images. A model that was calibrated by cross-validation needs this for any promise.
           min_confidence: Stop each image once its class is this probable. It promises nothing.
+          top: How many classes to list for each image in `Answers.top`.
         """
-        started = time.monotonic()
-        shares = {"max_drop": max_drop, "min_accuracy": min_accuracy, "confidence": confidence}
-        for name, share in shares.items():
-            require(share is None or 0 < share < 1, f"{name} must be between 0 and 1, not {share}.")
-        require(
-            min_confidence is None or 0 <= min_confidence <= 1,
-            f"min_confidence must be from 0 to 1, not {min_confidence}.",
+        request = Request(
+            max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs, deadline
         )
-        require(
-            min_confidence is None or (max_drop is None and deadline is None),
-            "min_confidence decides when to stop, so it cannot go with max_drop or a deadline.",
-        )
-        require(
-            not on_average or max_drop or min_accuracy,
-            "on_average weakens a promise, so it needs max_drop or min_accuracy.",
-        )
-        require(deadline is None or deadline >= 0, f"deadline must be 0 or more, not {deadline}.")
-        require(
-            max_drop is None or (max_macs is None and deadline is None),
-            "max_drop may need every iteration, so it cannot go with max_macs or a deadline.",
-        )
-        count, costs = self.network.iterations, self._costs
-        if max_macs is not None:
-            alone = [costs.along(costs.to_reach(t))[t] for t in range(count)]
-            in_turn = deadline is not None or min_confidence is not None
-            count = sum(macs <= max_macs for macs in (self.macs if in_turn else alone))
-            require(count, f"max_macs={max_macs:g} is below one iteration's {self.macs[0]:,}.")
+        if deadline is not None:
+            return self._by_deadline(images, request, top)
+        parts = list(self.answer_in_parts(images, request, top))
+        return Answers.join(parts, self.policy(request).promise)
 
-        request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence)
-        policy, pixels = self._policy(request, int(count)), each_image(images, self.pixels)
-        if deadline is None:
-            stopped = self._stepper.exit_early(pixels, policy.stop_at, policy.iterations)
-            return Answers.gather(stopped, self.taxonomy, policy, costs)
+    def policy(self, request: Request) -> Policy:
+        """The iterations and thresholds that keep a request."""
+        request.check()
+        return self._policy(request._replace(deadline=None), request.affordable(self.costs))
 
-        steps = self._iterate(list(self._stepper.batches(pixels)), count)
+    def _choose_policy(self, request: Request, count: int) -> Policy:
+        return choose_policy(request, self.calibration, self.costs, count)
+
+    def answer_in_parts(self, images: Images, request: Request, top: int) -> Iterator[Answers]:
+        """`classify` without a deadline. It yields the answers in order, as they are ready."""
+        require_top(top)
+        policy, pixels = self.policy(request), each_image(images, self.pixels)
+        return (
+            Answers.of(*stopped, self.taxonomy, policy, self.costs, top)
+            for stopped in self._stepper.exit_early(pixels, policy.stop_at, policy.iterations)
+        )
+
+    def _by_deadline(self, images: Images, request: Request, top: int) -> Answers:
+        ends = time.monotonic() + (request.deadline or 0)
+        require_top(top)
+        self.policy(request)  # It refuses what cannot be promised, before any work.
+        batches = list(self._stepper.batches(each_image(images, self.pixels)))
         each = np.diff([0, *self.macs, self.macs[-1]])
         before, count = time.monotonic(), 0
-        for probabilities in steps:  # noqa: B007 - The last one is the answer.
+        for probabilities in self._iterate(batches, request.affordable(self.costs)):  # noqa: B007
             now, count = time.monotonic(), count + 1
-            if now + (now - before) * each[count] / each[count - 1] > started + deadline:
+            if now + (now - before) * each[count] / each[count - 1] > ends:
                 break
             before = now
         try:
-            policy = self._policy(request, count)._replace(iterations=tuple(range(count)))
+            policy = self._policy(request._replace(deadline=None), count)
         except CalibrationError:  # Time ran out before the model could keep its promise.
-            policy = Policy(tuple(range(count)), answer_at=math.inf)
-        last = (np.arange(len(probabilities)), count, probabilities)
-        return Answers.gather([last], self.taxonomy, policy, costs)
+            policy = Policy((), answer_at=math.inf)
+        policy, ran = policy._replace(iterations=tuple(range(count))), len(probabilities)
+        return Answers.of(
+            np.full(ran, count), probabilities, self.taxonomy, policy, self.costs, top
+        )
 
-    def _choose_policy(self, request: Request, count: int) -> Policy:
-        return choose_policy(request, self._calibration, self._costs, count)
+    def _score(self, each: Iterator[Example]) -> Iterator[tuple[list[Example], np.ndarray]]:
+        """A batch at a time, with its probabilities [T, n, classes]."""
+        while batch := list(itertools.islice(each, self._stepper.batch_size)):
+            yield batch, self.probabilities(np.stack([example.image for example in batch]))
 
-    def calibrate(
-        self, images: Images, labels: Sequence[int | str] | np.ndarray | None = None
-    ) -> None:
+    def evaluate(
+        self,
+        images: Images,
+        labels: Labels | str | os.PathLike | None = None,
+        *,
+        max_drop: float | None = None,
+        min_accuracy: float | None = None,
+        max_macs: float | None = None,
+        confidence: float = 0.9,
+        on_average: bool = False,
+        min_confidence: float | None = None,
+    ) -> Evaluation:
+        """Scores labelled images, and the options, which are those of `classify`.
+
+        Args:
+          images: A folder with a folder for each class, or any images if there are `labels`. If a
+            folder has splits, its test split is scored, or else its validation split.
+          labels: A CSV file of file and class, or a class name or index for each image.
+        """
+        request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs)
+        policy = self.policy(request)
+        source = examples.labelled(images, labels, self.class_names, self.pixels)
+        known, trained_on = set(self._trained_on.pixels.tolist()), 0
+        parts, files = [], list[str | None]()
+        for batch, probabilities in self._score(source.each):
+            truth = np.array([example.label for example in batch])
+            parts.append(Predictions.of(probabilities, truth, self.taxonomy))
+            files += (example.file for example in batch)
+            trained_on += sum(image_key(example.image) in known for example in batch)
+        if not parts:
+            raise DataError(f"There is no image to score. {some_of(source.skipped, 1)}".strip())
+        if trained_on:
+            _log.warning(
+                "Warning: the model trained on %d of these images, so its scores are too high.",
+                trained_on,
+            )
+        found = Predictions.join(parts)
+        return Evaluation(
+            **evaluation.accuracy(found, bool(self.taxonomy.group_names)),
+            **evaluation.under_policy(found, files, self.class_names, request, policy, self.costs),
+            trained_on=trained_on,
+            skipped=source.skipped,
+        )
+
+    def calibrate(self, images: Images, labels: Labels | None = None) -> None:
         """Replaces the calibration, using images that the model never trained on.
 
-        `labels` holds class names or indices. Without them, the model can promise `max_drop` but
-        not `min_accuracy`. `save` keeps the result.
+        `labels` is as for `evaluate`. A folder with a folder for each class needs none. Without
+        labels, the model can promise `max_drop` but not `min_accuracy`. `save` keeps the result.
         """
-        truth = None if labels is None else self._label_indices(labels)
-        keys: list[int] = []
+        if labels is not None:
+            source = examples.labelled(images, labels, self.class_names, self.pixels)
+        elif isinstance(images, str | os.PathLike) and Path(images).is_dir():
+            files = find_images(Path(images))
+            source = examples.maybe_labelled(files, self.class_names, self.pixels)
+        else:
+            source = examples.in_order(images, None, self.pixels)
+        self.calibrate_on(source)
 
-        def noting_keys() -> Iterator[np.ndarray]:
-            for image in each_image(images, self.pixels):
-                keys.append(image_key(image))
-                yield image
+    def calibrate_on(self, source: Examples) -> None:
+        """`calibrate`, on images that are ready to read."""
+        known, counts = set(self._trained_on.pixels.tolist()), collections.Counter[int]()
 
-        probabilities = self.probabilities(noting_keys())
-        if truth is not None and len(truth) != len(keys):
-            raise DataError(
-                f"Calibration needs one label for each image, and got {len(truth)} for {len(keys)}."
-            )
-        new = ~np.isin(np.array(keys, np.uint64), self._trained_on.pixels)
-        if not new.any():
-            found = f"it was trained on all {len(keys):,} of these" if keys else "got none"
+        def is_new(example: Example) -> bool:
+            counts[key := image_key(example.image)] += 1
+            return key not in known
+
+        parts, labelled = [], False
+        for batch, probabilities in self._score(filter(is_new, source.each)):
+            labelled = batch[0].label is not None
+            truth = np.array([x.label for x in batch]) if labelled else probabilities[-1].argmax(-1)
+            parts.append(Outcomes.of(probabilities, truth, self.taxonomy))
+        for line in source.skipped:
+            _log.warning("Skipped: %s", line)
+        seen = sum(counts.pop(key) for key in counts.keys() & known)
+        if not parts:
+            found = f"it was trained on all {seen:,} of these" if seen else "got none"
             raise DataError(f"Calibration needs images that are new to the model, and {found}.")
-        if not new.all():
-            _log.warning("Warning: left out %d images that the model trained on.", (~new).sum())
-        targets = probabilities[-1].argmax(-1) if truth is None else truth
-        outcomes = Outcomes.of(probabilities[:, new], targets[new], self.taxonomy)
-        self._calibration = Calibration(outcomes, labelled=truth is not None)
-        self._policy.cache_clear()
+        if seen:
+            _log.warning("Warning: left out %d images that the model trained on.", seen)
+        if copies := counts.total() - len(counts):
+            _log.warning(
+                "Warning: %d of the images are copies of others. A promise needs independent ones.",
+                copies,
+            )
+        self.calibration = Calibration(Outcomes.join(parts), labelled)
 
-    def _label_indices(self, labels: Sequence[int | str] | np.ndarray) -> np.ndarray:
-        index: dict[Any, int] = {i: i for i in range(len(self.class_names))}
-        index |= {display_name(name): i for i, name in enumerate(self.class_names)}
-        given = [
-            display_name(x) if isinstance(x, str) else x for x in np.asarray(labels, object).flat
-        ]
-        if unknown := [label for label in given if label not in index]:
-            raise DataError(f"The label {unknown[0]!r} is not one of this model's classes.")
-        return np.array([index[label] for label in given], int)
+    @property
+    def calibration(self) -> Calibration | None:
+        """What its promises rest on."""
+        return self._calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration | None) -> None:
+        self._calibration = calibration
+        self._policy.cache_clear()
 
     def save(self, folder: str | Path) -> None:
         """Writes a folder for `fbjax.load`. It replaces a saved model there, and nothing else."""
+        storage.write_model(Path(folder), self.to_bundle())
+
+    def to_bundle(self) -> storage.Bundle:
+        """What `save` writes."""
         network, arrays = pack_network(self._spec, self.network, self.variables, self.pixels.side)
+        calibration, keys = pack_calibration(self._calibration), self._trained_on._asdict()
         description = {
             "kind": self.KIND,
             "network": network,
             "taxonomy": dataclasses.asdict(self.taxonomy),
             "pixels": dataclasses.asdict(self.pixels),
+            **calibration.description,
+            "trained_on_more": keys.pop("partial"),
         }
-        if self._calibration:
-            about = self._calibration._asdict()
-            arrays |= storage.flatten_by_name({"outcomes": about.pop("outcomes")})
-            description["calibration"] = about
-        keys = self._trained_on._asdict()
-        description["trained_on_more"] = keys.pop("partial")
         arrays |= {f"trained_on.{name}": x for name, x in keys.items() if len(x)}
-        storage.write_model(Path(folder), storage.Bundle(description, arrays))
+        return storage.Bundle(description, {**arrays, **calibration.arrays})
+
+    @classmethod
+    def from_saved(cls, saved: SavedClassifier, module: nn.Module | None) -> "Classifier":
+        """`module` is the user's own network, if the model was trained with one."""
+        classes = len(saved.taxonomy.class_names)
+        spec, variables = saved.network.restore(module, classes, saved.pixels.side)
+        return cls(
+            spec, saved.taxonomy, saved.pixels, variables, saved.calibration, saved.trained_on
+        )
 
     @classmethod
     def _restore(
         cls, bundle: storage.Bundle, folder: Path, network: nn.Module | None
     ) -> "Classifier":
-        return SavedClassifier.read(bundle, folder).restore(network)
-
-
-class SavedClassifier(NamedTuple):
-    """What `Classifier.save` wrote. Reading it needs no network, so any can be fine-tuned."""
-
-    network: SavedNetwork
-    taxonomy: Taxonomy
-    pixels: PixelFormat
-    calibration: Calibration | None
-    trained_on: TrainedOn
-
-    @classmethod
-    def read(cls, bundle: storage.Bundle, folder: Path) -> "SavedClassifier":
-        """Parses a model's contents."""
-        saved, arrays = bundle.description, dict(bundle.arrays)
-        kept = [arrays.pop(key) for x in Outcomes._fields if (key := f"outcomes.{x}") in arrays]
-        keys = {x: arrays.pop(k) for x in TrainedOn._fields if (k := f"trained_on.{x}") in arrays}
-        return cls(
-            SavedNetwork.read(storage.Bundle(saved, arrays), folder),
-            Taxonomy._restore(saved["taxonomy"]),
-            from_dict(PixelFormat, saved["pixels"]),
-            Calibration(Outcomes(*kept), **saved.get("calibration", {})) if kept else None,
-            TrainedOn(**keys, partial=saved.get("trained_on_more", False)),
-        )
-
-    def restore(self, module: nn.Module | None) -> Classifier:
-        """The model. `module` is the user's own network, if it was trained with one."""
-        classes = len(self.taxonomy.class_names)
-        spec, variables = self.network.restore(module, classes, self.pixels.side)
-        return Classifier(
-            spec, self.taxonomy, self.pixels, variables, self.calibration, self.trained_on
-        )
+        return cls.from_saved(SavedClassifier.read(bundle, folder), network)

@@ -1,6 +1,7 @@
-"""A classifier as ONNX files that a caller runs one iteration at a time."""
+"""A classifier as ONNX files, with a script that runs them one iteration at a time."""
 
 import functools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,51 +11,72 @@ import jax.extend
 import numpy as np
 
 from fbjax.classification.classifier import Classifier
-from fbjax.classification.onnx_graph import OPSET, to_graph
+from fbjax.classification.onnx_graph import OPSET, SharedWeights, to_graph
+from fbjax.classification.policy import Request
+from fbjax.data.array_cache import content_key
 from fbjax.errors import StorageError, require
 from fbjax.networks.protocol import distinct_steps, predict_step
 from fbjax.paths import local_path
 from fbjax.runtime import tuned_jit
-from fbjax.storage import DamagedError, read_json, write_json, write_partial, writing
+from fbjax.storage import DamagedError, read_json, to_json, write_partial, writing
+
+_SCRIPT = Path(__file__).with_name("exported_predict.py")
+_WEIGHTS = "weights.bin"
 
 
 def _graph_name(index: int) -> str:
     return f"iteration{index + 1}.onnx"
 
 
-def _earlier_graphs(folder: Path) -> list[str]:
-    """The graphs of an export that is already there. Another model.json is an error."""
-    if not (folder.is_file() or (folder / "model.json").exists()):
-        return []
-    try:
-        return [_graph_name(i) for i in range(len(read_json(folder / "model.json")["graphs"]))]
-    except (DamagedError, KeyError):
-        message = f"Exporting to {folder} would overwrite something else. Choose another."
-        raise StorageError(message) from None
+def _earlier_files(folder: Path) -> list[str]:
+    """Those of an export that is already there. Whatever else is in the way is an error."""
+    in_the_way = f"Exporting to {folder} would overwrite %s. Move that, or choose another folder."
+    earlier, facts = [], {}
+    if folder.is_file() or (folder / "model.json").exists():
+        try:
+            facts = read_json(folder / "model.json")
+            earlier = [_graph_name(index) for index in range(len(facts["graphs"]))]
+        except (DamagedError, KeyError):
+            raise StorageError(in_the_way % "something else") from None
+    script, weights = folder / "predict.py", folder / _WEIGHTS
+    ours = (facts.get("script_key"), content_key(_SCRIPT.read_bytes()))
+    if script.exists() and content_key(script.read_bytes()) not in ours:
+        raise StorageError(in_the_way % "a predict.py of your own")
+    if weights.exists() and "weights" not in facts and not script.exists():
+        raise StorageError(in_the_way % f"another {_WEIGHTS}")
+    return earlier
 
 
-def _replace_graphs(folder: Path, graphs: dict[str, bytes], earlier: list[str]) -> None:
-    """Writes every new graph before any earlier one goes, so that a full disk loses nothing."""
+def _replace_files(folder: Path, files: dict[str, bytes], earlier: list[str]) -> None:
+    """Writes every new file before any earlier one goes, so that a full disk loses nothing."""
     with writing(folder):
-        partials = {name: write_partial(folder / name, graph) for name, graph in graphs.items()}
-        (folder / "model.json").unlink(missing_ok=True)  # It must never list a mixture of exports.
-        for name in earlier:
-            (folder / name).unlink(missing_ok=True)
-        for name, partial in partials.items():
-            partial.replace(folder / name)
+        try:
+            partials = {name: write_partial(folder / name, x) for name, x in files.items()}
+            (folder / "model.json").unlink(missing_ok=True)  # It must never list a mixture.
+            for name in earlier:
+                (folder / name).unlink(missing_ok=True)
+            for name, partial in partials.items():
+                partial.replace(folder / name)
+        finally:
+            for name in files:
+                (folder / f"{name}.partial").unlink(missing_ok=True)
 
 
-def _graphs(model: Classifier) -> Iterator[bytes]:
-    """One graph for each distinct step. The state is the normalised images and the carry."""
+def _graphs(model: Classifier) -> Iterator[Any]:
+    """One graph for each distinct step. The state is the images and the carry."""
     network, size = model.network.for_export(), model.pixels.size
     variables = jax.tree.map(jax.numpy.asarray, model.variables)
     count = distinct_steps(network) if network.iterations > 1 else 1
 
     def step(index: int, state: Any, iteration: Any) -> tuple[jax.Array, Any]:
-        images, carry = state if index else (model.pixels.normalize(state), None)
+        images, carry = state if index else (state, None)
         shared = index == network.repeats_from
         carry, logits = predict_step(
-            network, variables, carry, images, iteration[0] - 1 if shared else index
+            network,
+            variables,
+            carry,
+            model.pixels.normalize(images),
+            iteration[0] - 1 if shared else index,
         )
         goes_on = shared or index + 1 < count
         return jax.nn.softmax(logits), (images, carry) if goes_on else None
@@ -78,8 +100,20 @@ def _graphs(model: Classifier) -> Iterator[bytes]:
         yield to_graph(function, inputs, outputs, unbatched=["iteration"])
 
 
-def export_onnx(model: Classifier, folder: str | Path) -> None:
-    """Writes ONNX graphs for any batch size, and model.json, which lists them.
+def export_onnx(
+    model: Classifier,
+    folder: str | Path,
+    *,
+    max_drop: float | None = None,
+    min_accuracy: float | None = None,
+    max_macs: float | None = None,
+    confidence: float = 0.9,
+    on_average: bool = False,
+    min_confidence: float | None = None,
+) -> None:
+    """Writes ONNX graphs for any batch size, their weights, model.json and predict.py.
+
+    The script answers as `classify` does with these options, and needs no JAX.
 
     Iteration t runs the t-th of `graphs`, or the last if there are fewer. The first takes uint8
     `images`. The others take `iteration` (int32 [1]: 2 for the second) and `state_0`, `state_1`,
@@ -87,21 +121,32 @@ def export_onnx(model: Classifier, folder: str | Path) -> None:
     iteration can follow. A built-in network computes in float32.
     """
     require(isinstance(model, Classifier), "Only a classifier can be exported.")
-    folder = local_path(folder)
-    earlier = _earlier_graphs(folder)
+    request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs)
+    policy, folder, pixels = model.policy(request), local_path(folder), model.pixels
+    earlier, weights = _earlier_files(folder), SharedWeights(_WEIGHTS)
     with jax.default_matmul_precision("highest"):  # As ONNX Runtime computes, on any device.
-        files = {_graph_name(index): graph for index, graph in enumerate(_graphs(model))}
+        graphs = {_graph_name(i): weights.take_from(x) for i, x in enumerate(_graphs(model))}
+    script = _SCRIPT.read_bytes()
     facts = {
-        "graphs": list(files),
+        "graphs": list(graphs),
+        "weights": _WEIGHTS,
         "opset": OPSET,
         "iterations": model.network.iterations,
-        "image_size": model.pixels.size,
-        "stretch": model.pixels.stretch,
-        "resample": model.pixels.resample,
         "macs": model.macs,
+        "image_size": pixels.size,
+        "stretch": pixels.stretch,
+        "window": pixels.window,
+        "resample": pixels.resample,
+        "decode_at_least": pixels.decode_at_least,
+        "options": {k: x for k, x in request._asdict().items() if x is not None},
+        "promise": policy.promise,
+        "run": [t + 1 for t in policy.iterations],
+        "stop_at": policy.stop_at if math.isfinite(policy.stop_at) else None,
+        "answer_at": policy.answer_at,
         "class_names": model.class_names,
         "group_names": model.taxonomy.group_names,
         "parents": model.taxonomy.parents,
+        "script_key": content_key(script),
     }
-    _replace_graphs(folder, files, earlier)
-    write_json(folder / "model.json", facts)
+    files = {"predict.py": script, _WEIGHTS: bytes(weights.content), **graphs}
+    _replace_files(folder, files | {"model.json": to_json(facts).encode()}, earlier)

@@ -7,7 +7,9 @@ jax2onnx is shown those primitives, mapped over a batch.
 
 import contextlib
 import functools
+import hashlib
 import itertools
+import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +24,7 @@ from fbjax.storage import cause_of
 # Primitives that only wrap a computation, for the sake of compiling or of gradients.
 _WRAPPERS = ("jit", "remat2", "custom_jvp_call", "custom_vjp_call")
 OPSET = 23
+_LEAST_BYTES = 128  # ONNX Runtime reads a few small arrays before it opens the weights.
 _TOLERANCE = 1e-3  # Of an output's largest value.
 
 
@@ -89,7 +92,13 @@ def _convert(function: Callable, inputs: Mapping[str, Any], unbatched: Collectio
         jax.ShapeDtypeStruct(x.shape if name in unbatched else ("batch", *x.shape[1:]), x.dtype)
         for name, x in inputs.items()
     ]
-    return to_onnx(jax.vmap(one_image, axes), shapes, input_names=list(inputs), opset=OPSET)
+    log = logging.getLogger("onnx_ir")  # It warns of every untyped shape.
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        return to_onnx(jax.vmap(one_image, axes), shapes, input_names=list(inputs), opset=OPSET)
+    finally:
+        log.setLevel(level)
 
 
 def to_graph(
@@ -97,7 +106,7 @@ def to_graph(
     inputs: Mapping[str, np.ndarray],
     outputs: Mapping[str, np.ndarray],
     unbatched: Collection[str],
-) -> bytes:
+) -> Any:
     """Converts a function, and checks that ONNX Runtime gives its `outputs` for these `inputs`.
 
     Every array but the inputs in `unbatched` has a batch of 1 as its first axis.
@@ -121,8 +130,9 @@ def to_graph(
         for output, name in zip(model.graph.output, outputs, strict=True):
             model.graph.node.append(make_node("Identity", [output.name], [name]))
             output.name = name
-        graph = model.SerializeToString()
-        session = onnxruntime.InferenceSession(graph, quiet, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), quiet, ["CPUExecutionProvider"]
+        )
         found = session.run(None, dict(inputs))
     except Exception as error:  # Neither library has a type of its own for what it cannot do.
         raise FbjaxError(f"Cannot export this network: {cause_of(error)}. {remedy}") from error
@@ -130,4 +140,25 @@ def to_graph(
         scale = abs(np.nan_to_num(wanted.astype(float), posinf=0, neginf=0)).max(initial=1)
         if not np.allclose(got, wanted, rtol=0, atol=_TOLERANCE * scale, equal_nan=True):
             raise FbjaxError(f"The output {name} differs in ONNX Runtime. {remedy}")
-    return graph
+    return model
+
+
+class SharedWeights:
+    """One file of ONNX's external data, in which equal arrays of several graphs lie once."""
+
+    def __init__(self, file_name: str):
+        self.content, self._file_name = bytearray(), file_name
+        self._offsets: dict[bytes, int] = {}
+
+    def take_from(self, model: Any) -> bytes:
+        """Moves a graph's weights here, and returns the rest of it."""
+        from onnx.external_data_helper import set_external_data
+
+        for tensor in model.graph.initializer:
+            if tensor.data_type == tensor.FLOAT and len(data := tensor.raw_data) >= _LEAST_BYTES:
+                if (key := hashlib.sha256(data).digest()) not in self._offsets:
+                    self._offsets[key] = len(self.content)
+                    self.content += data + bytes(-len(data) % 64)
+                set_external_data(tensor, self._file_name, self._offsets[key], len(data))
+                tensor.ClearField("raw_data")
+        return model.SerializeToString()

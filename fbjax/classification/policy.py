@@ -9,7 +9,7 @@ import numpy as np
 
 from fbjax.classification import calibration
 from fbjax.classification.calibration import Outcomes
-from fbjax.errors import CalibrationError
+from fbjax.errors import CalibrationError, require
 
 
 class Calibration(NamedTuple):
@@ -28,13 +28,49 @@ class Calibration(NamedTuple):
 
 
 class Request(NamedTuple):
-    """The options of `Classifier.classify` that set thresholds."""
+    """The options of `Classifier.classify`."""
 
     max_drop: float | None = None
     min_accuracy: float | None = None
     confidence: float = 0.9
     on_average: bool = False
     min_confidence: float | None = None
+    max_macs: float | None = None
+    deadline: float | None = None
+
+    def check(self) -> None:
+        """Refuses impossible values, and options that do not go together."""
+        max_drop, min_confidence, deadline = self.max_drop, self.min_confidence, self.deadline
+        for name in ("max_drop", "min_accuracy", "confidence"):
+            share = getattr(self, name)
+            require(share is None or 0 < share < 1, f"{name} must be between 0 and 1, not {share}.")
+        require(
+            min_confidence is None or 0 <= min_confidence <= 1,
+            f"min_confidence must be from 0 to 1, not {min_confidence}.",
+        )
+        require(
+            min_confidence is None or (max_drop is None and deadline is None),
+            "min_confidence decides when to stop, so it cannot go with max_drop or a deadline.",
+        )
+        require(
+            not self.on_average or max_drop or self.min_accuracy,
+            "on_average weakens a promise, so it needs max_drop or min_accuracy.",
+        )
+        require(deadline is None or deadline >= 0, f"deadline must be 0 or more, not {deadline}.")
+        require(
+            max_drop is None or (self.max_macs is None and deadline is None),
+            "max_drop may need every iteration, so it cannot go with max_macs or a deadline.",
+        )
+
+    def affordable(self, costs: "Costs") -> int:
+        """How many iterations `max_macs` allows."""
+        if self.max_macs is None:
+            return len(costs.macs)
+        in_turn = self.deadline is not None or self.min_confidence is not None
+        each = costs.macs if in_turn else map(costs.of_answer, range(len(costs.macs)))
+        count = int(sum(macs <= self.max_macs for macs in each))
+        require(count, f"max_macs={self.max_macs:g} is below one iteration's {costs.macs[0]:,}.")
+        return count
 
 
 class Policy(NamedTuple):
@@ -68,6 +104,10 @@ class Costs(NamedTuple):
         """The fewest iterations that give this one's answer."""
         return (last,) if self.skippable else tuple(range(last + 1))
 
+    def of_answer(self, last: int) -> int:
+        """The work of `to_reach`."""
+        return int(self.along(self.to_reach(last))[last])
+
 
 def stops(confidence: np.ndarray, iterations: Sequence[int], threshold: float) -> np.ndarray:
     """The iteration at which each image stops, given the top probabilities [T, N]."""
@@ -94,19 +134,22 @@ def _require_support(known: Calibration | None, request: Request) -> Calibration
     )
     if known is None:
         raise CalibrationError(
-            "This model has no calibration. Call `calibrate`, or train with a "
-            f"--calibration_share above 0.{plain}"
+            "This model has no calibration. Run `calibrate`, or train with a "
+            f"--calibration_share above 0.{plain}",
+            lacks="needs a calibration",
         )
     if request.min_accuracy is not None and not known.labelled:
         raise CalibrationError(
-            "min_accuracy needs labels, and this model was calibrated without. Call `calibrate` "
-            "with labelled images."
+            "min_accuracy needs labels, and this model was calibrated without. Run `calibrate` "
+            "with labelled images.",
+            lacks="needs labels",
         )
     if known.cross_validated and not request.on_average:
         labels = "needs no labels" if request.min_accuracy is None else "needs labels"
         raise CalibrationError(
             "This model held no images out for calibration, so it can promise only on average. "
-            f"Pass on_average=True, or call `calibrate` on new images, which {labels}.{plain}"
+            f"Pass on_average=True, or run `calibrate` on new images, which {labels}.{plain}",
+            lacks="needs images that it did not train on",
         )
     return known
 

@@ -1,14 +1,20 @@
-"""Looks inside a trained classifier, for the paper's Figures 7 and 8.
+"""Looks inside a trained classifier, for the report: the paper's Figures 7 and 8, and its mistakes.
 
-The images and classes that are shown depend on the data alone, so runs can stand side by side.
+The images and classes of the figures depend on the data alone, so runs can stand side by side.
 """
 
-import numpy as np
+import json
 
+import numpy as np
+import scipy.special
+from PIL import Image
+
+from fbjax.classification.predictions import most_confident_mistakes
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.image_set import ImageSet
 
 _QUERIES, _CLASSES, _PER_CLASS, _THUMBNAIL = 5, 5, 20, 64
+_MISTAKES = 12
 
 
 def _directions(features: np.ndarray) -> np.ndarray:
@@ -56,7 +62,25 @@ def timed_tsne(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray
     return {"tsne_points": embedded, "tsne_labels": labels[chosen]}
 
 
-def samples(features: np.ndarray, images: ImageSet, taxonomy: Taxonomy) -> dict[str, np.ndarray]:
-    """What the report needs for both figures."""
+def mistakes(logits: np.ndarray, images: ImageSet) -> dict[str, np.ndarray]:
+    """Each image's label and answer, given logits [N, classes], and the most confident mistakes."""
+    found, confidences = logits.argmax(-1), scipy.special.softmax(logits, -1).max(-1)
+    arrays = {"test_labels": images.labels, "test_answers": found}
+    if not len(shown := most_confident_mistakes(found == images.labels, confidences)[:_MISTAKES]):
+        return arrays
+    side = min((pixels := images.read(shown)).shape[1], 2 * _THUMBNAIL)
+    arrays["mistake_images"] = np.array([Image.fromarray(x).resize((side, side)) for x in pixels])
+    arrays |= {"mistake_positions": shown, "mistake_confidences": confidences[shown]}
+    if images.files is not None:
+        text = json.dumps(images.files[shown].tolist())  # Orbax saves no strings.
+        arrays["mistake_files"] = np.frombuffer(text.encode(), np.uint8)
+    return arrays
+
+
+def samples(
+    features: np.ndarray, logits: np.ndarray, images: ImageSet, taxonomy: Taxonomy
+) -> dict[str, np.ndarray]:
+    """What the report needs for both figures, and to show what goes wrong."""
     features = np.asarray(features, np.float32)
-    return neighbours(features, images, taxonomy) | timed_tsne(features, images.labels)
+    figures = neighbours(features, images, taxonomy) | timed_tsne(features, images.labels)
+    return figures | mistakes(np.asarray(logits[-1]), images)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from fbjax.classification import representations
-from fbjax.classification.pretrained import report as early_exit
+from fbjax.classification import overview, representations
+from fbjax.classification.pretrained import report as pretrained
 from fbjax.networks.families import is_recurrent
 from fbjax.report import curves
-from fbjax.report.charts import Line, Picture, Table, line_chart, percent
+from fbjax.report.charts import Line, line_chart
+from fbjax.report.parts import Part, Picture, Table, percent
 from fbjax.report.saved_run import SavedRun, named_by_seed
 
 _COLUMNS = {"top1": "Top-1", "top5": "Top-5", "coarse_top1": "Coarse", "compliance": "Compliance"}
@@ -16,6 +17,7 @@ def summary(run: SavedRun) -> Table:
     """The test figures of each iteration."""
     results = run.results
     keys = list(_COLUMNS)[: 4 if results["groups"] else 2]
+    keys = [key for key in keys if key != "top5" or len(results["class_names"]) > 5]
     by_depth = "virtual_depth" in results and not is_recurrent(run.settings["network"])
     rows = [
         [
@@ -28,7 +30,7 @@ def summary(run: SavedRun) -> Table:
     caption = f"{run.name}: % of the {results['images']['test']:,} test images of {results['data']}"
     header = ["Depth" if by_depth else "Iteration", "M multiply-adds"]
     table = Table(caption, [*header, *(_COLUMNS[key] for key in keys)], rows)
-    return early_exit.with_sizes(table, run) if "sizes" in results else table
+    return pretrained.with_sizes(table, run) if "sizes" in results else table
 
 
 def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) -> Picture:
@@ -42,20 +44,29 @@ def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) 
     return line_chart(caption, lines, axis, f"{label} (%)")
 
 
-def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
-    """The test figures, with the paper's Figures 5 to 8, then the curves."""
-    tables = list(map(summary, named_by_seed(runs)))
-    lead, rest = (tables, []) if len(runs) <= 2 else ([], tables)  # Many would bury the figures.
-    yield from lead
-    for run in curves.first_of_each_name(runs):
-        yield from early_exit.parts(run) if "sizes" in run.results else ()
-    yield against_depth(runs, "top1", "Test top-1 of each prediction", "Top-1")
+def _comparison(runs: Sequence[SavedRun]) -> Iterator[Part]:
     yield curves.against_cost(runs, "top1", "Top-1")
-    if grouped := [run for run in runs if run.results["groups"]]:
+    # Otherwise it would be the same chart with another axis.
+    costs_differ = len({tuple(run.results["macs"]) for run in runs}) > 1
+    if costs_differ and all("virtual_depth" in run.results for run in runs):
+        yield against_depth(runs, "top1", "Test top-1 against depth", "Top-1")
+
+
+def parts(runs: Sequence[SavedRun]) -> Iterator[Part]:
+    """What a user asks first, then the test figures, the paper's Figures 5 to 8 and the curves."""
+    shown, seeds = curves.first_of_each_name(runs), named_by_seed(runs)
+    if len(runs) == 1:
+        yield from overview.parts(runs[0])
+    else:
+        yield overview.side_by_side(seeds)
+        yield from _comparison(runs)
+    yield from (summary(run)._replace(folded=len(runs) > 2) for run in seeds)
+    for run in shown if len(runs) <= 2 else ():
+        yield overview.early_exits(run, both_designs=True)
+        yield from [pretrained.state_controls(run)] if "sizes" in run.results else ()
+    if grouped := [run for run in runs if run.results["groups"] and run.results["macs"][1:]]:
         caption = "Test compliance: how often the group is right when the class is wrong"
         yield against_depth(grouped, "compliance", caption, "Compliance")
     yield from curves.during_training(runs, "val_top1", "Top-1")
-    shown = curves.first_of_each_name(runs)
     yield from map(representations.neighbours, shown)
     yield from (representations.timed_tsne(run) for run in shown if "tsne_points" in run.samples)
-    yield from rest

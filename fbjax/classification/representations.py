@@ -8,10 +8,12 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Patch
 
 from fbjax.report import charts
-from fbjax.report.charts import COLOURS, Picture
+from fbjax.report.charts import COLOURS
+from fbjax.report.parts import Picture
 from fbjax.report.saved_run import SavedRun
 
 _KINSHIP = {"Other group": "#999999", "Same group": COLOURS[0], "Same class": COLOURS[4]}
+_WITHOUT_GROUPS = {"Other class": _KINSHIP["Other group"], "Same class": _KINSHIP["Same class"]}
 
 
 def neighbours(run: SavedRun) -> Picture:
@@ -35,7 +37,8 @@ def neighbours(run: SavedRun) -> Picture:
             axes.set_title(titles[column] * (row == 0), fontsize=9)
             colour = list(_KINSHIP.values())[kinship[row, column]] if column else "white"
             axes.spines[:].set(color=colour, linewidth=4)
-        keys = [Patch(color=colour, label=label) for label, colour in reversed(_KINSHIP.items())]
+        legend = _KINSHIP if run.results["groups"] else _WITHOUT_GROUPS
+        keys = [Patch(color=colour, label=label) for label, colour in reversed(legend.items())]
         figure.legend(handles=keys, loc="outside lower center", ncols=3)
         compared = "features" if depths or "sizes" in run.results else "logits"
         return charts.to_picture(f"{run.name}: nearest test images by the {compared}", figure)
@@ -54,7 +57,8 @@ def timed_tsne(run: SavedRun) -> Picture:
                 segments = list(paths[t - 1 : t + 1].swapaxes(0, 1))
                 axes.add_collection(LineCollection(segments, color=shade, linewidth=0.9))
             axes.scatter(paths[-1, :, 0], paths[-1, :, 1], s=12, color=colour)
-            keys.append(Patch(color=colour, label=run.results["class_names"][label]))
+            name = run.results["class_names"][label]
+            keys.append(Patch(color=colour, label=name if len(name) <= 26 else name[:25] + "…"))
         axes.set(xticks=[], yticks=[], xlabel="t-SNE axis 1", ylabel="t-SNE axis 2")
         figure.legend(handles=keys, loc="outside lower center", ncols=2)
         return charts.to_picture(

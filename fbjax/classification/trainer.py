@@ -12,7 +12,8 @@ import scipy.special
 from fbjax import storage
 from fbjax.classification import probes, provenance, report
 from fbjax.classification.calibration import Outcomes
-from fbjax.classification.classifier import Classifier, SavedClassifier
+from fbjax.classification.cascade import Cascade
+from fbjax.classification.classifier import Classifier
 from fbjax.classification.image_data import ImageData, sampled_fingerprint
 from fbjax.classification.losses import feedback_loss, iteration_weights
 from fbjax.classification.metrics import classification_metrics
@@ -20,6 +21,7 @@ from fbjax.classification.policy import Calibration
 from fbjax.classification.pretrained.settings import PretrainedSettings
 from fbjax.classification.pretrained.trainer import PretrainedClassification
 from fbjax.classification.provenance import TrainedOn
+from fbjax.classification.saved import SavedClassifier
 from fbjax.classification.settings import ClassifierSettings
 from fbjax.classification.splits import training_parts
 from fbjax.data.augment import augment, cutmix
@@ -124,7 +126,7 @@ class Classification(Supervised):
         saved = SavedClassifier.read(*read_model(self.settings.order_by, Classifier))
         same_classes = saved.taxonomy.class_names == self.data.taxonomy.class_names
         require(same_classes, f"{self.settings.order_by} was trained on other classes.")
-        teacher = saved.restore(None if saved.network.built_in else self.module)
+        teacher = Classifier.from_saved(saved, None if saved.network.built_in else self.module)
         self.facts["checksum of order_by"] = checksum = teacher.weights_checksum
         self.fingerprint += "+" + checksum
         train, every = self.train, np.arange(len(self.train))
@@ -181,10 +183,14 @@ class Classification(Supervised):
         splits = {"train": self.train, "validation": self.validation}
         splits |= {"calibration": self.calibration, "test": test}
         logits, features = self.predict(state, test)
+        outcomes = Outcomes.of(scipy.special.softmax(logits, -1), test.labels, taxonomy)
+        cascade = Cascade(calibration, outcomes, model.costs)
         results = {
             **classification_metrics(logits, test.labels, taxonomy),
             **self.evaluate(state, progress),
             "macs": model.macs,
+            "trade_off": cascade.trade_off(),
+            "early_exit": list(cascade.early_exits()),
             "parameters": cost.count_parameters(variables),
             **self.network.depths,
             "data": self.data.name,
@@ -193,7 +199,7 @@ class Classification(Supervised):
             "images": {name: len(images) for name, images in splits.items()},
             "skipped": self.data.skipped,
         }
-        return model, results, probes.samples(features, test, taxonomy)
+        return model, results, probes.samples(features, logits, test, taxonomy)
 
     def load_model(self, folder: Path) -> Classifier:
         return load_as(Classifier, folder, self.module)

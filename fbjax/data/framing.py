@@ -43,6 +43,11 @@ class Framing(Settings):
         """Where that starts in the square."""
         return round((self.size - self.side) / 2)
 
+    @property
+    def decode_at_least(self) -> int:
+        """How far a large photo may be scaled down while it is decoded."""
+        return 8 * self.size
+
     def fit(self, image: Image.Image) -> np.ndarray:
         """An RGB image as uint8 [size, size, 3]."""
         square, resample = (self.size, self.size), Image.Resampling[self.resample.upper()]
@@ -59,4 +64,4 @@ class Framing(Settings):
 
     def read(self, file: str | Path | BinaryIO) -> np.ndarray:
         """Reads an upright RGB square."""
-        return self.fit(open_image(file, 8 * self.size))
+        return self.fit(open_image(file, self.decode_at_least))

@@ -2,13 +2,15 @@
 
 import contextlib
 import errno
+import functools
 import logging
 import os
+import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pillow_heif
 from PIL import Image
@@ -24,6 +26,7 @@ _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp",
 _SUFFIXES |= {".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif", ".hif"}
 # These may pass, as when a network drive drops out, and a skipped image is skipped for good.
 _TRANSIENT_ERRNOS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
+_IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\.|pillow_heif"), 0)
 
 
 def display_name(name: str) -> str:
@@ -70,6 +73,17 @@ def find_images(
             unlisted.append(f"The link {display_name(str(path))} leads nowhere.")
 
 
+def expand_folders(inputs: Iterable[str], skipped: list[str]) -> Iterator[Path]:
+    """The files, and the images below the folders. An empty folder gets a line in `skipped`."""
+    for given in map(Path, inputs):
+        found = False
+        for path in find_images(given, skipped) if given.is_dir() else [given]:
+            found = True
+            yield path
+        if not found:
+            skipped.append(f"{display_name(str(given))} holds no image files.")
+
+
 def read_bytes(path: Path) -> bytes:
     """A file's content."""
     try:
@@ -86,29 +100,44 @@ def skippable(error: DataError) -> DataError:
 
 
 @contextlib.contextmanager
-def decoding(file: str | Path | BinaryIO, at_least: int | None) -> Iterator[Image.Image]:
-    """Opens an image, and reports any failure to decode it as a `DataError`."""
-    name = _name_of(file)
-    too_large = DataError(f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down first.")
-    Image.init()
-    pillow_heif.register_heif_opener()
+def reporting_faults(name: str) -> Iterator[None]:
+    """Reports any failure to decode an image as a `DataError`, and hides Pillow's warnings."""
+    # They are about odd metadata, and size. `catch_warnings` is not safe among threads.
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_PILLOW)
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),  # About odd metadata, and size.
-            Image.open(file, formats=[f for f in _FORMATS if f in Image.OPEN]) as image,
-        ):
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if at_least and image.format != "HEIF":
-                image.draft(None, (at_least, at_least))
-            yield image
+        yield
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise DataError(
+            f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down first."
+        ) from None
     except Image.UnidentifiedImageError:
         raise DataError(f"Cannot read {name}: it is damaged, or not a known image type.") from None
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         cause = getattr(error, "strerror", None) or str(error).strip()
-        raise DataError(f"Cannot read {name}: {cause}.") from error
+        raise DataError(f"Cannot read {name}: {cause.rstrip('.')}.") from error
+    finally:
+        if _IGNORE_PILLOW in filters:
+            filters.remove(_IGNORE_PILLOW)
+
+
+@functools.cache
+def _known_formats() -> list[str]:
+    Image.init()
+    pillow_heif.register_heif_opener()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+@contextlib.contextmanager
+def decoding(file: str | Path | BinaryIO, at_least: int | None) -> Iterator[Image.Image]:
+    """Opens an image, under `reporting_faults`."""
+    formats = _known_formats()
+    with reporting_faults(_name_of(file)), Image.open(file, formats=formats) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if at_least and image.format != "HEIF":
+            image.draft(None, (at_least, at_least))
+        yield image
 
 
 def open_image(

@@ -19,12 +19,14 @@ class ImageSet:
       read: Maps positions [n] to uint8 images [n, size, size, 3].
       ranks: [N], the order in which images are held out, if it is not to depend on their number.
         Copies of one image have one rank.
+      files: [N], the name of each one's file, if that is known.
     """
 
     labels: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
     _: dataclasses.KW_ONLY
     ranks: np.ndarray | None = None
+    files: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         given = np.asarray(self.labels)
@@ -57,8 +59,10 @@ class ImageSet:
 
     def select(self, positions: np.ndarray) -> "ImageSet":
         """The subset at `positions`."""
-        ranks = None if self.ranks is None else self.ranks[positions]
-        return ImageSet(self.labels[positions], lambda at: self.read(positions[at]), ranks=ranks)
+        ranks, files = (None if x is None else x[positions] for x in (self.ranks, self.files))
+        return ImageSet(
+            self.labels[positions], lambda at: self.read(positions[at]), ranks=ranks, files=files
+        )
 
     def with_copies(self, chosen: np.ndarray, members: np.ndarray) -> np.ndarray:
         """`chosen` and their copies among `members`, unless that would be all of those."""

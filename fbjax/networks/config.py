@@ -100,6 +100,10 @@ class ConfiguredNetwork(StepNetwork):
     config: NetworkConfig
     outputs: int
 
+    @property
+    def identity(self) -> str:
+        return repr((type(self), self.config, self.outputs))
+
     def for_export(self) -> Self:
         config = dataclasses.replace(self.config, precision="float32", convolution="plain")
         return self.clone(config=config)

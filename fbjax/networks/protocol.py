@@ -78,6 +78,11 @@ class StepNetwork(nn.Module):
         """The 'virtual_depth' and 'graph_depth' of each prediction, where layers can be counted."""
         return {}
 
+    @property
+    def identity(self) -> str | None:
+        """Equal for networks that compute alike. None if that depends on code outside fbjax."""
+        return None
+
     def for_export(self) -> Self:
         """The same network in float32 and plain operations, for another runtime to optimise."""
         return self

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import numpy as np
+from flax import traverse_util
 
 from fbjax import storage
 from fbjax.errors import SettingsError, StorageError, require
@@ -107,11 +108,11 @@ class SavedNetwork(NamedTuple):
             self.built_in in (None, spec),
             f"{self.folder} holds a built-in network. Load it without `network`.",
         )
+        if self.sample_logits is None:  # One checksum covers the settings and these, so they fit.
+            return spec, traverse_util.unflatten_dict(dict(self.arrays), sep=".")
+
         network = build_network(spec, outputs, self.families)
         shapes = variable_shapes(network, image_size)
-        if self.sample_logits is None:
-            return spec, storage.unflatten_like(shapes, self.arrays, self.folder)
-
         self._require_fit(len(self.sample_logits), network.iterations, shapes)
         variables = storage.unflatten_like(shapes, self.arrays, self.folder)
         change = abs(_sample_logits(network, variables, image_size) - self.sample_logits).max()

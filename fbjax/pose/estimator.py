@@ -14,7 +14,7 @@ from PIL import Image
 
 from fbjax import storage
 from fbjax.data.image_files import open_image
-from fbjax.data.inputs import Images, each_item
+from fbjax.data.inputs import Images, Item, each_item
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
@@ -70,8 +70,8 @@ class PoseEstimator:
         """Multiply-adds for one person up to the end of each iteration."""
         return cost.count_macs(self._network, self.pixels.size)
 
-    def _cut(self, item: Path | np.ndarray, window: Any) -> tuple[np.ndarray, np.ndarray]:
-        image = open_image(item) if isinstance(item, Path) else Image.fromarray(item)
+    def _cut(self, item: Item, window: Any) -> tuple[np.ndarray, np.ndarray]:
+        image = Image.fromarray(item) if isinstance(item, np.ndarray) else open_image(item)
         if window is None:
             window = np.array([(image.width - 1) / 2, (image.height - 1) / 2, max(image.size)])
         return cut_window(image, window, self.pixels.size), window

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fbjax.report import charts, curves
-from fbjax.report.charts import COLOURS, Picture, Table, percent
+from fbjax.report.charts import COLOURS
+from fbjax.report.parts import Picture, Table, percent
 from fbjax.report.saved_run import SavedRun, named_by_seed
 
 _LIMBS = {

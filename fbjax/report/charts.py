@@ -1,4 +1,4 @@
-"""The parts of a page, and the style that every figure shares."""
+"""Charts, in the style that every figure shares."""
 
 import io
 import itertools
@@ -12,35 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fbjax.report.parts import Picture
+
 # Okabe and Ito's colours, which stay distinct with any common kind of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _STROKES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
-
-
-class Picture(NamedTuple):
-    """A PNG image and its caption."""
-
-    caption: str
-    png: bytes
-
-
-class Table(NamedTuple):
-    """Rows of text under a header."""
-
-    caption: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
-
-    def text(self) -> str:
-        """The caption, and the table in aligned columns."""
-        lines = [list(map(str, line)) for line in (self.header, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join([self.caption, *("  ".join(map(str.rjust, x, widths)) for x in lines)])
-
-    def markdown(self) -> str:
-        """The table without its caption."""
-        lines = [self.header, ["---"] * len(self.header), *self.rows]
-        return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
 class Line(NamedTuple):
@@ -105,8 +81,3 @@ def line_chart(caption: str, lines: Sequence[Line], x: str, y: str, log: str = "
         figure = new_figure(height=3.2 + 0.13 * len({line.label for line in lines}))
         draw_lines(figure.subplots(), lines, x, y, log)
         return to_picture(caption, figure)
-
-
-def percent(share: float) -> str:
-    """A share from 0 to 1 as a percentage, without the sign."""
-    return f"{100 * share:.2f}"

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fbjax.networks.families import is_recurrent
-from fbjax.report.charts import Line, Picture, Table, line_chart
+from fbjax.report.charts import Line, line_chart
+from fbjax.report.parts import Picture, Table
 from fbjax.report.saved_run import SavedRun
 
 
@@ -26,12 +27,12 @@ def against_cost(runs: Sequence[SavedRun], key: str, label: str) -> Picture:
 
 def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture | Table]:
     """The validation figure, the loss, and the inputs that could not be used."""
-    if stepped := [run for run in runs if run.history]:
+    if stepped := [run for run in runs if len(run.history) > 1]:  # One point makes no curve.
         yield from _curves(stepped, key, label)
     for run in runs:
         if skipped := run.results["skipped"]:
             caption = f"{run.name}: {len(skipped)} inputs were skipped"
-            yield Table(caption, ["Cause"], [[message] for message in skipped[:100]])
+            yield Table(caption, ["Cause"], [[message] for message in skipped[:100]], True)
 
 
 def _curves(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture]:

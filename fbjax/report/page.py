@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import jinja2
 
-from fbjax.report.charts import Picture, Table
 from fbjax.report.curves import first_of_each_name
+from fbjax.report.parts import Part, Table
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage import write_text
 
@@ -19,7 +19,7 @@ class Section(Protocol):
     def summary(self, run: SavedRun) -> Table:
         """A run's main figures."""
 
-    def parts(self, runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
+    def parts(self, runs: Sequence[SavedRun]) -> Iterator[Part]:
         """The tables and figures that compare these runs."""
 
 
@@ -47,25 +47,25 @@ def _about(runs: Sequence[SavedRun]) -> Iterator[Table]:
         for fact in facts
         if any(fact in run.results for run in runs)
     ]
-    yield Table("Training", ["", *names], rows)
+    yield Table("Training", ["", *names], rows, folded=True)
     flags = dict.fromkeys(flag for run in runs for flag in run.settings)
     rows = [[flag, *(_text(run.settings.get(flag, "")) for run in runs)] for flag in flags]
     if len(runs) > 1:
         yield Table("Settings that differ", ["", *names], [r for r in rows if len(set(r[1:])) > 1])
     else:
-        yield Table("Settings", ["", *names], rows)
+        yield Table("Settings", ["", *names], rows, folded=True)
 
 
 def write_page(
     out: Path, title: str, runs: Sequence[SavedRun], sections: Mapping[str, Section]
 ) -> None:
     """Draws the runs of each task together. Pictures are embedded, and all text is escaped."""
-    parts: list[Picture | Table] = []
+    parts: list[Part] = []
     for task, section in sections.items():
         if same_task := [run for run in runs if run.results["task"] == task]:
             parts += [*section.parts(same_task), *_about(first_of_each_name(same_task))]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fbjax.report", "."), autoescape=True
     )
-    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
+    environment.filters["base64"] = lambda image: base64.b64encode(image).decode()
     write_text(out, environment.get_template("page.html").render(title=title, parts=parts))

@@ -28,6 +28,7 @@ from fbjax.training.events import EventFile
 from fbjax.training.interrupts import deferred_interrupts
 from fbjax.training.run_folder import is_finished, own_folder, save_model
 from fbjax.training.task import Task
+from fbjax.version import VERSION
 
 _log = logging.getLogger(__name__)
 _STEPS_AHEAD = 2  # The host may queue this many steps, so the devices never wait for it.
@@ -221,7 +222,7 @@ class _Run:
             "train_seconds": self.progress.seconds,
             "compile_seconds": self.progress.compile_seconds,
             "hardware": runtime.describe_devices(),
-            "versions": {"fbjax": runtime.VERSION, "python": platform.python_version(), **versions},
+            "versions": {"fbjax": VERSION, "python": platform.python_version(), **versions},
         }
         storage.write_json(self.folder / "results.json", results | common)
 

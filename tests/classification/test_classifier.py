@@ -1,3 +1,4 @@
+import io
 import types
 
 import jax
@@ -6,6 +7,7 @@ import pytest
 from PIL import Image
 
 import fbjax
+from fbjax.classification.policy import Request
 from fbjax.classification.stepper import BATCH_SIZES
 from tests import tiny
 
@@ -55,15 +57,12 @@ def test_a_stream_computes_each_iteration_when_asked(model, probabilities, monke
 
 def test_images_that_stop_early_leave_the_batch(model, probabilities, monkeypatch):
     threshold = float(np.quantile(probabilities[1].max(-1), 0.4)) + 1e-4
-    sizes = []
-    for name in ("_own_step", "_shared_step"):
-        step = getattr(model._stepper, name)
+    sizes, program = [], model._stepper._program
 
-        def counted(large, batch, iteration, step=step):
-            sizes.append(len(batch.images))
-            return step(large, batch, iteration)
+    def counted(index):
+        return lambda large, x, *rest: sizes.append(len(x)) or program(index)(large, x, *rest)
 
-        monkeypatch.setattr(model._stepper, name, counted)
+    monkeypatch.setattr(model._stepper, "_program", counted)
     answers = model.classify(IMAGES, min_confidence=threshold)
     confident = probabilities.max(-1) >= threshold
     stops = np.where(confident.any(0), confident.argmax(0), 2)
@@ -133,7 +132,7 @@ def test_paths_and_other_sizes_give_the_same_answers(model, probabilities, tmp_p
     "images",
     [
         IMAGES / 255,
-        IMAGES[0],
+        IMAGES[0].transpose(2, 0, 1),
         IMAGES.transpose(0, 3, 1, 2),
         IMAGES[..., 0],
         [IMAGES[0] / 255],
@@ -152,3 +151,31 @@ def test_a_reused_buffer_and_a_rotated_pillow_image_are_read_rightly(model, prob
     sideways = Image.fromarray(IMAGES[0]).rotate(90)
     sideways.getexif()[0x0112] = 6
     np.testing.assert_allclose(model.probabilities([sideways]), probabilities[:, :1], atol=1e-5)
+
+
+def test_one_image_is_taken_in_any_usual_form(model, probabilities, tmp_path):
+    image, written = Image.fromarray(IMAGES[0]), io.BytesIO()
+    image.save(written, "PNG")
+    (tmp_path / "a").write_bytes(content := written.getvalue())
+    upload = types.SimpleNamespace(read=lambda: content)
+    with (tmp_path / "a").open("rb") as file:
+        forms = [content, bytearray(content), written, file, upload, image, IMAGES[0]]
+        forms += [np.asarray(image.convert("RGBA")), jax.numpy.asarray(IMAGES[0])]
+        for form in (*forms, forms):
+            found = model.probabilities(form)
+            assert found.shape[1] == (len(forms) if form is forms else 1)
+            np.testing.assert_allclose(found - probabilities[:, :1], 0, atol=1e-5)
+    grey = image.convert("L")
+    np.testing.assert_array_equal(model.probabilities(np.asarray(grey)), model.probabilities(grey))
+    for bad in (b"", b"no image", file, io.StringIO("a"), Image.open(io.BytesIO(content[:90]))):
+        with pytest.raises(fbjax.DataError):
+            model.classify(bad)
+
+
+def test_answers_come_in_order_before_the_input_ends_even_behind_a_hard_image(model, probabilities):
+    confidence, read = probabilities[0].max(-1), []
+    hard, easy = IMAGES[confidence.argmin()], IMAGES[confidence.argmax()]
+    endless = (read.append(i) or (easy if i else hard) for i in range(10**9))
+    request = Request(min_confidence=float(confidence.mean()))
+    first = next(model.answer_in_parts(endless, request, top=1))
+    assert first.iterations[0] > first.iterations[1] == 1 and len(read) < 3000

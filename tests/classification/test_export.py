@@ -1,7 +1,9 @@
 import errno
 import json
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import Mock
@@ -11,12 +13,17 @@ import jax
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 
 import fbjax
 from experiments import export
-from fbjax.classification import onnx_graph
+from fbjax.classification import exported_predict, onnx_graph
+from fbjax.data.framing import Framing
 from fbjax.data.pixels import PixelFormat
 from tests import exported, tiny
+from tests.processes import finish, start
 
 
 @pytest.mark.parametrize("shipped", [False, True])
@@ -99,3 +106,60 @@ def test_a_graph_that_cannot_be_made_or_is_wrong_is_never_written(tmp_path, monk
     with pytest.raises(fbjax.FbjaxError, match="probabilities differs"):
         fbjax.export_onnx(model, tmp_path)
     assert not os.listdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def standalone(tiny_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exported")
+    export.main(
+        [f"--model={tiny_run}", f"--out={folder}", "--min_confidence=0.8", "--min_accuracy=0.96"]
+    )
+    return folder
+
+
+def test_the_script_answers_as_classify_does_without_jax(standalone, tiny_run, tmp_path):
+    files = sorted(map(str, tiny.write_folders(tmp_path, 200, seed=8).glob("*/*")))
+    wanted = fbjax.load(tiny_run).classify(files, min_confidence=0.8, min_accuracy=0.96)
+    assert len(set(wanted.iterations)) > 1 < len(set(wanted.levels))
+    program = "import runpy, sys; sys.modules.update(jax=None, fbjax=None, onnx=None); "
+    program += "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    process = start("-c", program, standalone / "predict.py", "absent.jpg", tmp_path)
+    out, errors = finish(process, status=1)
+    found, confidences, names = zip(*(x.split("\t") for x in out.splitlines()), strict=True)
+    assert list(found) == files and errors.count("\n") == 1 and "absent.jpg" in errors
+    assert list(names) == [name or "(no answer)" for name in wanted.names]
+    np.testing.assert_allclose(np.float32(confidences), wanted.confidences, atol=1e-3)
+
+
+@given(
+    st.tuples(st.integers(1, 300), st.integers(1, 300)),
+    st.sampled_from([{}, {"stretch": True}, {"window": 7, "resample": "bilinear"}]),
+    st.sampled_from(["RGB JPEG", "CMYK JPEG", "RGBA PNG", "I;16 PNG", "P GIF", "RGB TIFF"]),
+    st.integers(1, 8),
+)
+def test_the_script_prepares_the_same_pixels(shape, options, kind, orientation):
+    framing, (mode, form), exif = Framing(size=10, **options), kind.split(), Image.Exif()
+    noise = np.random.RandomState(0).randint(0, 256, (*shape, 4), np.uint8)
+    image = Image.fromarray(noise[..., 0] * np.uint16(257) if mode == "I;16" else noise)
+    exif[0x0112], facts = orientation, vars(framing) | {"image_size": 10}
+    with tempfile.NamedTemporaryFile() as file:
+        image.convert(mode).save(file.name, form, exif=exif)
+        read = exported_predict.read_image(file.name, framing.decode_at_least)
+        assert (exported_predict.to_square(read, facts) == framing.read(file.name)).all()
+
+
+def test_the_weights_are_stored_once(standalone, tiny_run):
+    kernels = [x for x in jax.tree.leaves(fbjax.load(tiny_run).variables) if x.size > 100]
+    stored = [np.frombuffer((standalone / "weights.bin").read_bytes(), np.float32)]
+    for path in standalone.glob("*.onnx"):
+        inline = onnx.load(path, load_external_data=False).graph.initializer
+        stored += [np.frombuffer(x.raw_data, np.float32) for x in inline if x.data_type == 1]
+    assert [(np.concatenate(stored) == x.max()).sum() for x in kernels] == [1] * len(kernels)
+
+
+def test_a_script_of_the_users_own_is_never_overwritten(standalone, tiny_run, tmp_path):
+    folder = shutil.copytree(standalone, tmp_path / "copy")
+    with (folder / "predict.py").open("a") as script:
+        script.write("# Mine.")
+    with pytest.raises(fbjax.StorageError, match="of your own"):
+        fbjax.export_onnx(fbjax.load(tiny_run), folder)

@@ -8,6 +8,7 @@ import pytest
 
 import fbjax
 from experiments import cars, images, predict
+from fbjax.classification import exported_predict
 from fbjax.classification.pretrained.trainer import PretrainedClassification
 from tests import backbones, exported, tiny
 
@@ -162,6 +163,14 @@ def test_adapters_teach_the_first_pass_and_survive_a_stop(home, model, tmp_path,
     np.testing.assert_allclose(
         exported.probabilities(tmp_path / "onnx", photos, 2), found, atol=1e-4
     )
+
+
+def test_an_export_skips_the_sizes_that_classify_skips(home, model, tmp_path):
+    fbjax.export_onnx(model, tmp_path)
+    script, files = exported_predict.Model(tmp_path), sorted((home / "photos").rglob("?.png"))
+    names, confidences = zip(*map(script.classify, files), strict=True)
+    assert list(script.steps) == [3] and list(names) == model.classify(files).names
+    np.testing.assert_allclose(confidences, model.classify(files).confidences, atol=1e-4)
 
 
 def test_cars_takes_a_backbone(home, tmp_path):

@@ -80,7 +80,7 @@ def _unlisted(paths: list[Path], labels: str | Path) -> Iterator[str]:
         yield f"{labels} gives no labels for {some_of(names)} in {folder}."
 
 
-def list_from_labels(source: Path, labels: str | Path) -> Listing:
+def list_from_labels(source: Path, labels: str | Path, to_train: bool = True) -> Listing:
     """The images below `source` that the file labels. A column or the folders give their splits."""
     files = _Files(source)
     if not (table := read_table(labels, MAX_MEGABYTES, files.find, "file", _FILE_WORDS)):
@@ -114,7 +114,7 @@ def list_from_labels(source: Path, labels: str | Path) -> Listing:
     for path in (path for path in files.paths if path in chosen):
         name, split = chosen[path]
         listed.setdefault(split, []).append(LabelledFile(path, name))
-    if (count := len({file.name for file in listed["train"]})) < 2:
+    if (count := len({file.name for file in listed["train"]})) < 2 and to_train:
         raise DataError(f"{labels} gives {count} classes for the training images, and needs two.")
     left_out = list(_unlisted([path for path in files.paths if path not in chosen], labels))
     if absent:

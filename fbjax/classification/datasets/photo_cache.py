@@ -49,7 +49,8 @@ def _cached_split(
         images = [pixels(*found[position]) for position in positions]
         return np.array(images, np.uint8).reshape(-1, framing.size, framing.size, 3)
 
-    images = ImageSet(np.array(labels, np.int32), read, ranks=np.array(ranks))
+    names = np.array([path.name for path, _ in found], object)
+    images = ImageSet(np.array(labels, np.int32), read, ranks=np.array(ranks), files=names)
     return images, [key for _, key in found]
 
 

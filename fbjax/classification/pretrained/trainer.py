@@ -17,11 +17,12 @@ import scipy.special
 from fbjax import runtime
 from fbjax.classification import probes, report
 from fbjax.classification.calibration import Outcomes
+from fbjax.classification.cascade import Cascade
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.image_data import ImageData, sampled_fingerprint
 from fbjax.classification.metrics import classification_metrics
 from fbjax.classification.policy import Calibration, Costs
-from fbjax.classification.pretrained.controls import Cascade, controls
+from fbjax.classification.pretrained.controls import controls
 from fbjax.classification.pretrained.distillation import distillation_loss
 from fbjax.classification.pretrained.features import FeatureStore
 from fbjax.classification.pretrained.heads import Head, fit_head, objective_at
@@ -260,7 +261,7 @@ class PretrainedClassification(Task):
             "skipped": self.data.skipped,
         }
         progress.seconds += time.monotonic() - started
-        return model, results, probes.samples(features, test, taxonomy)
+        return model, results, probes.samples(features, mixing(logits), test, taxonomy)
 
     def load_model(self, folder: Path) -> Classifier:
         return load_as(Classifier, folder)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fbjax.report import charts
-from fbjax.report.charts import COLOURS, Line, Picture, Table, line_chart, percent
+from fbjax.report.charts import COLOURS, Line, line_chart
+from fbjax.report.parts import Picture, Table, percent
 from fbjax.report.saved_run import SavedRun, named_by_seed
 
 
@@ -97,6 +98,8 @@ def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     yield _trace(runs[0])
     if len({run.settings["length"] for run in runs}) > 1:
         yield line_chart("Training time", time_by_length(runs), "Longest list", "Seconds", "y")
+    if not (runs := [run for run in runs if len(run.history) > 1]):  # One point makes no curve.
+        return
     for x, label in (("seconds", "Seconds"), ("step", "Updates")):
         caption = f"Error of what is being trained, against {label.lower()}"
         yield line_chart(caption, curves(runs, "error", x), label, "Error rate")

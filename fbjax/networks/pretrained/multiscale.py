@@ -110,6 +110,10 @@ class MultiScaleNetwork(StepNetwork):
     def skippable(self) -> bool:
         return not self.config.state
 
+    @property
+    def identity(self) -> str:
+        return repr((self.config, self.classes))
+
     def step(
         self, carry: Carry, images: jax.Array, iteration: Iteration, train: bool
     ) -> tuple[Carry, Prediction]:
