@@ -24,6 +24,11 @@ def define(command: Command) -> None:
         command.flag(name, kind, default, description)
 
 
+def define_precision(command: Command) -> None:
+    """Adds the flag for `Classifier.with_precision`."""
+    command.flag("precision", str, "", "bfloat16 can be faster, and changes a few answers.")
+
+
 def given(command: Command) -> dict[str, Any]:
     """Those that the user set, as keyword arguments."""
     return {name: command.values[name].value for name in _FLAGS if command.values[name].present}

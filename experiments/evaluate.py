@@ -24,6 +24,7 @@ def main(arguments: list[str]) -> int:
     command.flag("labels", str, "", "A CSV file of file and class, if there are no class folders.")
     command.flag("json", bool, False, "Print JSON, with every class and every confusion.")
     classify_flags.define(command)
+    classify_flags.define_precision(command)
     command.hide("deadline")
     sources, values = command.parse(arguments), command.values
     require(values.model, f"Give --model. {classify_flags.MODELS} will do.")
@@ -36,6 +37,7 @@ def main(arguments: list[str]) -> int:
     from fbjax.saved_models import load_as
 
     model = load_as(Classifier, values.model)
+    model = model.with_precision(values.precision) if values.precision else model
     found = model.evaluate(sources[0], Path(values.labels) if values.labels else None, **options)
     if values.json:
         print(json.dumps(dataclasses.asdict(found), indent=1))

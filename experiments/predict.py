@@ -24,6 +24,7 @@ def _build_command() -> Command:
     command.flag("json", bool, False, "Print JSON instead of a table.")
     command.flag("trace", bool, False, "Show every iteration of a classifier, or step of a sorter.")
     classify_flags.define(command)
+    classify_flags.define_precision(command)
     return command
 
 
@@ -40,13 +41,16 @@ def main(arguments: list[str]) -> int:
     from experiments import predictions  # Only now, since it imports JAX.
 
     model = fbjax.load(values.model or "imagenet")
-    for name in () if isinstance(model, fbjax.Classifier) else (*options, "top", "csv"):
+    for name in (
+        () if isinstance(model, fbjax.Classifier) else (*options, "top", "csv", "precision")
+    ):
         require(not values[name].present, f"--{name} is for classifiers only.")
     if isinstance(model, fbjax.Sorter):
         return predictions.sort(model, inputs, values)
     require(inputs, "Name at least one image file or folder.")
     if isinstance(model, fbjax.PoseEstimator):
         return predictions.find_joints(model, inputs, values)
+    model = model.with_precision(values.precision) if values.precision else model
     return predictions.classify(model, inputs, values, options)
 
 

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import platform
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,18 @@ import jax
 from fbjax.allocator import reuse_large_blocks
 
 _CPU_OPTIONS = {
-    # By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_prefer_vector_width": 512,  # XLA leaves half of AVX-512 unused. Other CPUs ignore it.
 }
+# By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones. This takes
+# matrix products from it as well, and with them the CPU's bfloat16.
+_CONVOLUTION_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+_MOST_STREAMS = 8
+_CPU_FACTS = Path("/proc/cpuinfo")
 
 
-def _accepted(name: str, value: str) -> bool:
+@functools.cache
+def _accepted(name: str, value: Any) -> bool:
     try:
         jax.jit(lambda: 0).lower().compile({name: value})
     except jax.errors.JaxRuntimeError:  # Such options come and go between releases.
@@ -27,16 +33,30 @@ def _accepted(name: str, value: str) -> bool:
     return True
 
 
-@functools.cache
-def _compiler_options() -> dict[str, str] | None:
-    if jax.default_backend() != "cpu":
-        return None
-    return {name: value for name, value in _CPU_OPTIONS.items() if _accepted(name, value)}
+def _on_cpu(wanted: dict[str, Any]) -> dict[str, Any] | None:
+    on_cpu = jax.default_backend() == "cpu"
+    return {name: x for name, x in wanted.items() if _accepted(name, x)} if on_cpu else None
 
 
-def tuned_jit(function: Callable[..., Any], **options: Any) -> Any:
+def tuned_jit(function: Callable[..., Any], convolutional: bool = True, **options: Any) -> Any:
     """`jax.jit` with the back end's best compiler options. It cannot nest in another `jit`."""
-    return jax.jit(function, compiler_options=_compiler_options(), **options)
+    wanted = _CPU_OPTIONS | (_CONVOLUTION_OPTIONS if convolutional else {})
+    return jax.jit(function, compiler_options=_on_cpu(wanted), **options)
+
+
+def jit_once(function: Callable[..., Any]) -> Any:
+    """`jax.jit` for a light function that runs once. On a CPU it compiles in half the time."""
+    return jax.jit(function, compiler_options=_on_cpu({"xla_backend_optimization_level": 0}))
+
+
+def count_cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count_streams() -> int:
+    """How many batches to run at once: one for each core, or one on an accelerator."""
+    return min(count_cores(), _MOST_STREAMS) if jax.default_backend() == "cpu" else 1
 
 
 def keep_freed_memory() -> None:
@@ -70,10 +90,16 @@ def lacks_bfloat16() -> bool:
     return major.isdecimal() and int(major) < 8
 
 
+def cpu_fact(name: str) -> str:
+    """What Linux says of the CPU under this name, such as 'flags'. Elsewhere, nothing."""
+    facts = _CPU_FACTS.read_text("utf-8") if _CPU_FACTS.exists() else ""
+    return found[1] if (found := re.search(rf"^{name}\s*: (.*)", facts, re.MULTILINE)) else ""
+
+
 def describe_devices() -> str:
-    """Names the devices in use, such as '8 x TPU v2' or '1 x cpu (2 cores)'."""
+    """Names the devices in use, such as '8 x TPU v2' or '1 x cpu (2 cores, arm64)'."""
     devices = jax.devices()
     description = f"{len(devices)} x {devices[0].device_kind}"
     if devices[0].platform == "cpu":
-        description += f" ({os.cpu_count()} cores, {platform.machine()})"
+        description += f" ({count_cores()} cores, {cpu_fact('model name') or platform.machine()})"
     return description

@@ -28,14 +28,19 @@ def enable() -> None:
     place = jax.config.values["jax_compilation_cache_dir"]
     if place and "://" not in place and jax.config.values["jax_enable_compilation_cache"]:
         _folder = Path(place) / "fbjax_traces"
+        _code()  # Now, since the files may be upgraded while a long command runs.
+
+
+@functools.cache
+def _code() -> list[tuple[int, int]]:
+    sources = (path.stat() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return [(x.st_size, x.st_mtime_ns) for x in sources]
 
 
 @functools.cache
 def _environment() -> str:
     """All that decides a trace, apart from the function and its arguments."""
-    sources = (path.stat() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    code = [(x.st_size, x.st_mtime_ns) for x in sources]
-    return ascii((code, jax.__version__, flax.__version__, jax.devices(), jax.config.values))
+    return ascii((_code(), jax.__version__, flax.__version__, jax.devices(), jax.config.values))
 
 
 def remembered(key: object, compute: Callable[[], bytes]) -> bytes:
@@ -60,10 +65,12 @@ def remembered(key: object, compute: Callable[[], bytes]) -> bytes:
     return content
 
 
-def remembered_jit(key: object, function: Callable[..., Any]) -> Callable[..., Any]:
+def remembered_jit(
+    key: object, function: Callable[..., Any], convolutional: bool
+) -> Callable[..., Any]:
     """`tuned_jit`, for a function of arrays in plain lists. `key` is as for `remembered`."""
     if _folder is None or key is None:
-        return tuned_jit(function)
+        return tuned_jit(function, convolutional)
 
     def call(*arguments: Any) -> Any:
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
@@ -72,4 +79,4 @@ def remembered_jit(key: object, function: Callable[..., Any]) -> Callable[..., A
         )
         return jax.export.deserialize(bytearray(kept)).call(*arguments)
 
-    return tuned_jit(call)
+    return tuned_jit(call, convolutional)

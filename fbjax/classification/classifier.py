@@ -1,6 +1,7 @@
 """A trained image classifier that can answer early, coarsely, or within a budget."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import itertools
@@ -8,7 +9,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar
 
@@ -21,6 +22,7 @@ from fbjax.classification.answers import Answers, Step, require_top
 from fbjax.classification.calibration import Outcomes
 from fbjax.classification.evaluation import Evaluation
 from fbjax.classification.examples import Example, Examples, Labels
+from fbjax.classification.pipeline import run_iterations
 from fbjax.classification.policy import Calibration, Costs, Policy, Request, choose_policy
 from fbjax.classification.predictions import Predictions
 from fbjax.classification.provenance import TrainedOn
@@ -35,7 +37,7 @@ from fbjax.errors import CalibrationError, DataError, require, some_of
 from fbjax.networks import cost
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.building import NetworkSpec, build_network
-from fbjax.networks.protocol import Variables
+from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.networks.saving import pack_network
 
 _log = logging.getLogger(__name__)
@@ -70,8 +72,22 @@ class Classifier:
         self.network = build_network(spec, len(taxonomy.class_names))
         self._spec, self._variables, self._calibration = spec, variables, calibration
         self._trained_on = trained_on or TrainedOn()
-        self._stepper = Stepper(self.network, variables, pixels)
+        self._start(self.network)
+
+    def _start(self, network: StepNetwork) -> None:
+        self._stepper = Stepper(network, self._variables, self.pixels)
         self._policy = functools.lru_cache(self._choose_policy)
+
+    def with_precision(self, precision: str) -> "Classifier":
+        """The same model, with its products in 'float32' or 'bfloat16'. Sums stay in float32.
+
+        bfloat16 is faster where the hardware has it, and changes a few answers. It is not saved.
+        """
+        known = precision in ("float32", "bfloat16")
+        require(known, f"precision must be float32 or bfloat16, not {precision!r}.")
+        other = copy.copy(self)
+        other._start(self.network.with_precision(precision))
+        return other
 
     @property
     def variables(self) -> Variables:
@@ -111,10 +127,13 @@ class Classifier:
     def probabilities(self, images: Images, iterations: int | None = None) -> np.ndarray:
         """Returns [T, N, classes]. T is the trained count unless `iterations` says otherwise."""
         count = self._count(iterations)
-        chunks = [np.zeros((count, 0, len(self.class_names)), np.float32)]
-        for batch in self._stepper.batches(each_image(images, self.pixels)):
-            chunks.append(np.stack(list(self._iterate([batch], count))))
-        return np.concatenate(chunks, axis=1)
+        parts = self._every_iteration(each_image(images, self.pixels), count)
+        return np.concatenate([np.zeros((count, 0, len(self.class_names)), "f"), *parts], axis=1)
+
+    def _every_iteration(self, images: Iterable[np.ndarray], count: int) -> Iterator[np.ndarray]:
+        """Probabilities [T, n, classes], for a few images at a time."""
+        parts = run_iterations(self._stepper, images, range(count), math.inf)
+        return (np.array(part).swapaxes(0, 1) for part in parts)
 
     def _iterate(self, batches: list[Batch], count: int) -> Iterator[np.ndarray]:
         for iteration in range(count):
@@ -186,10 +205,13 @@ class Classifier:
         """`classify` without a deadline. It yields the answers in order, as they are ready."""
         require_top(top)
         policy, pixels = self.policy(request), each_image(images, self.pixels)
-        return (
-            Answers.of(*stopped, self.taxonomy, policy, self.costs, top)
-            for stopped in self._stepper.exit_early(pixels, policy.stop_at, policy.iterations)
-        )
+
+        def answer(part: list[list[np.ndarray]]) -> Answers:
+            ran = np.array([policy.iterations[len(rows) - 1] + 1 for rows in part])
+            last = np.stack([rows[-1] for rows in part])
+            return Answers.of(ran, last, self.taxonomy, policy, self.costs, top)
+
+        return map(answer, run_iterations(self._stepper, pixels, policy.iterations, policy.stop_at))
 
     def _by_deadline(self, images: Images, request: Request, top: int) -> Answers:
         ends = time.monotonic() + (request.deadline or 0)
@@ -213,9 +235,10 @@ class Classifier:
         )
 
     def _score(self, each: Iterator[Example]) -> Iterator[tuple[list[Example], np.ndarray]]:
-        """A batch at a time, with its probabilities [T, n, classes]."""
-        while batch := list(itertools.islice(each, self._stepper.batch_size)):
-            yield batch, self.probabilities(np.stack([example.image for example in batch]))
+        """A few at a time, with their probabilities [T, n, classes]."""
+        each, ahead = itertools.tee(each)
+        for part in self._every_iteration((x.image for x in ahead), self.network.iterations):
+            yield list(itertools.islice(each, part.shape[1])), part
 
     def evaluate(
         self,
@@ -239,19 +262,24 @@ class Classifier:
         request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs)
         policy = self.policy(request)
         source = examples.labelled(images, labels, self.class_names, self.pixels)
-        known, trained_on = set(self._trained_on.pixels.tolist()), 0
-        parts, files = [], list[str | None]()
+        parts, files, keys = [], list[str | None](), list[int]()
         for batch, probabilities in self._score(source.each):
             truth = np.array([example.label for example in batch])
             parts.append(Predictions.of(probabilities, truth, self.taxonomy))
             files += (example.file for example in batch)
-            trained_on += sum(image_key(example.image) in known for example in batch)
+            keys += (image_key(example.image) for example in batch)
         if not parts:
             raise DataError(f"There is no image to score. {some_of(source.skipped, 1)}".strip())
-        if trained_on:
+        among = functools.partial(np.isin, np.array(keys, np.uint64))
+        if trained_on := int(among(self._trained_on.pixels).sum()):
             _log.warning(
                 "Warning: the model trained on %d of these images, so its scores are too high.",
                 trained_on,
+            )
+        if policy.promise and self.calibration and (used := among(self.calibration.keys).sum()):
+            _log.warning(
+                "Warning: %d of these images calibrated the model, so they cannot test a promise.",
+                used,
             )
         found = Predictions.join(parts)
         return Evaluation(
@@ -302,7 +330,8 @@ class Classifier:
                 "Warning: %d of the images are copies of others. A promise needs independent ones.",
                 copies,
             )
-        self.calibration = Calibration(Outcomes.join(parts), labelled)
+        keys = np.fromiter(counts, np.uint64)
+        self.calibration = Calibration(Outcomes.join(parts), labelled, keys=keys)
 
     @property
     def calibration(self) -> Calibration | None:

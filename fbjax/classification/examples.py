@@ -12,7 +12,11 @@ import numpy as np
 
 from fbjax.classification.datasets.csv_table import fold
 from fbjax.classification.datasets.labels_file import list_from_labels
-from fbjax.classification.datasets.layout import check_source, list_class_folders
+from fbjax.classification.datasets.layout import (
+    check_source,
+    list_class_folders,
+    without_validation,
+)
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name
 from fbjax.data.inputs import Images, each_item, fitted_images, readable_files
@@ -73,6 +77,9 @@ def _of_folder(
     source: Path, table: str | Path | None, classes: Sequence[str], framing: Framing
 ) -> Examples:
     check_source(source)
+    if not table and (test := without_validation(source)) != source:
+        _log.info("%s has several splits. Its test images are used.", source)
+        source = test
     listing = list_from_labels(source, table, False) if table else list_class_folders(source)
     splits = [x for x in ("test", "validation", "train") if listing.files.get(x)]
     if not splits:

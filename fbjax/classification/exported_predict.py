@@ -1,7 +1,7 @@
 """Names images with the model in this folder: python predict.py IMAGE_OR_FOLDER...
 
 Each line of output is a file, a confidence and an answer, with tabs between them. fbjax wrote this
-script, which needs only onnxruntime, NumPy and Pillow. model.json holds its settings.
+script. It needs only onnxruntime, NumPy and Pillow 10.1 or later. model.json holds its settings.
 """
 
 import json
@@ -20,7 +20,8 @@ TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # From EXIF's orientation to
 
 def read_image(file: Path, at_least: int) -> Image.Image:
     """Upright RGB, with any transparency laid on white."""
-    with open(file, "rb") as opened, Image.open(opened, formats=FORMATS) as source:
+    formats = [x for x in FORMATS if x in Image.registered_extensions().values()]
+    with open(file, "rb") as opened, Image.open(opened, formats=formats) as source:
         source.draft(None, (at_least, at_least))  # A large JPEG is scaled as it is decoded.
         image = source.copy()
         turn = TURNS.get(source.getexif().get(0x0112, 1))
@@ -79,6 +80,19 @@ class Model:
         return facts["group_names"][coarse.argmax()] if sure else None, coarse.max()
 
 
+def find_images(folder: Path, above: tuple = ()) -> list:
+    """Those below it, in order, less what operating systems and archivers add."""
+    found, above = [], (*above, folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir"):
+            continue
+        if path.is_dir():
+            found += find_images(path, above) if path.resolve() not in above else []
+        elif path.suffix.lower() in SUFFIXES:
+            found.append(path)
+    return found
+
+
 def one_line(text: object) -> str:
     """Spells out what cannot be printed, such as a tab in a file's name."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in str(text))
@@ -91,8 +105,10 @@ def main(arguments: list) -> int:
         return 0 if arguments else 2
     model, status = Model(), 0
     for given in map(Path, arguments):
-        inside = (x for x in sorted(given.rglob("[!.]*")) if x.suffix.lower() in SUFFIXES)
-        for file in inside if given.is_dir() else [given]:
+        if not (files := find_images(given) if given.is_dir() else [given]):
+            print(f"Skipped {one_line(given)}: it holds no image files", file=sys.stderr)
+            status = 1
+        for file in files:
             try:
                 name, confidence = model.classify(file)
             except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -19,12 +19,14 @@ class Calibration(NamedTuple):
       labelled: If not, an answer counts as right when it equals the last iteration's.
       cross_validated: The images are the training images, each scored by heads fitted without it.
       images: What the images were, for the text of a promise.
+      keys: The `image_key` of each, if they were given after training.
     """
 
     outcomes: Outcomes
     labelled: bool = True
     cross_validated: bool = False
     images: str = "calibration images"
+    keys: np.ndarray = np.zeros(0, np.uint64)
 
 
 class Request(NamedTuple):

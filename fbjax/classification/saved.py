@@ -12,6 +12,8 @@ from fbjax.data.pixels import PixelFormat
 from fbjax.networks.saving import SavedNetwork
 from fbjax.settings import from_dict
 
+_KEYS = "outcomes.keys"
+
 
 def pack_calibration(calibration: Calibration | None) -> storage.Bundle:
     """A calibration's share of a model's description and arrays."""
@@ -19,6 +21,8 @@ def pack_calibration(calibration: Calibration | None) -> storage.Bundle:
         return storage.Bundle({}, {})
     about = calibration._asdict()
     arrays = storage.flatten_by_name({"outcomes": about.pop("outcomes")})
+    if len(keys := about.pop("keys")):
+        arrays[_KEYS] = keys
     return storage.Bundle({"calibration": about}, arrays)
 
 
@@ -27,9 +31,9 @@ def unpack_calibration(bundle: storage.Bundle) -> Calibration | None:
     kept = [
         bundle.arrays[key] for x in Outcomes._fields if (key := f"outcomes.{x}") in bundle.arrays
     ]
-    return (
-        Calibration(Outcomes(*kept), **bundle.description.get("calibration", {})) if kept else None
-    )
+    about = bundle.description.get("calibration", {})
+    keys = {"keys": bundle.arrays[_KEYS]} if _KEYS in bundle.arrays else {}
+    return Calibration(Outcomes(*kept), **about, **keys) if kept else None
 
 
 class SavedClassifier(NamedTuple):

@@ -46,7 +46,7 @@ class Framing(Settings):
     @property
     def decode_at_least(self) -> int:
         """How far a large photo may be scaled down while it is decoded."""
-        return 8 * self.size
+        return (2 if self.window else 8) * self.size  # A backbone's squares are large already.
 
     def fit(self, image: Image.Image) -> np.ndarray:
         """An RGB image as uint8 [size, size, 3]."""

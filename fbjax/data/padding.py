@@ -7,6 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
+BATCH_SIZES = (1, 4, 16, 64, 128)
+_CPU_BATCH, _CPU_BATCH_MACS = 16, 15e9
+
+
+def best_batch_size(macs: float) -> int:
+    """For this work on each image. On a CPU, a small batch stays in a core's cache."""
+    if jax.default_backend() != "cpu":
+        return BATCH_SIZES[-1]
+    return max(
+        x for x in BATCH_SIZES if x == 1 or x <= min(_CPU_BATCH, _CPU_BATCH_MACS / max(macs, 1))
+    )
+
 
 def take_rows(tree: Any, rows: Any) -> Any:
     """These rows of every array, on the host."""

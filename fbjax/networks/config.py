@@ -104,6 +104,9 @@ class ConfiguredNetwork(StepNetwork):
     def identity(self) -> str:
         return repr((type(self), self.config, self.outputs))
 
+    def with_precision(self, precision: str) -> Self:
+        return self.clone(config=dataclasses.replace(self.config, precision=precision))
+
     def for_export(self) -> Self:
         config = dataclasses.replace(self.config, precision="float32", convolution="plain")
         return self.clone(config=config)

@@ -14,6 +14,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from fbjax.errors import SettingsError
 from fbjax.layers.batch_norm import Iteration
 
 Carry = Any
@@ -82,6 +83,19 @@ class StepNetwork(nn.Module):
     def identity(self) -> str | None:
         """Equal for networks that compute alike. None if that depends on code outside fbjax."""
         return None
+
+    @property
+    def convolutional(self) -> bool:
+        """Whether it may have convolutions, which XLA compiles best with other options."""
+        return True
+
+    def with_precision(self, precision: str) -> Self:
+        """The same network, with its products in 'float32' or 'bfloat16'."""
+        raise SettingsError("A network of your own sets its precision itself.")
+
+    def for_prediction(self, variables: Variables) -> Variables:
+        """The variables in the form in which they are used, so that no step need convert them."""
+        return variables
 
     def for_export(self) -> Self:
         """The same network in float32 and plain operations, for another runtime to optimise."""

@@ -1,6 +1,7 @@
 """What the tasks that learn from images share."""
 
 import dataclasses
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterator
@@ -128,8 +129,8 @@ class Supervised(Task):
 
     def initial_variables(self, key: jax.Array) -> Variables:
         """The network before training."""
-        size = self.pixels.side
-        return jax.jit(lambda key: protocol.initial_variables(self.network, size, key))(key)
+        initialise = functools.partial(protocol.initial_variables, self.network, self.pixels.side)
+        return runtime.jit_once(initialise)(key)
 
     def _trained(self, params: Any) -> Any:
         return {name: params[name] for name in self.trained_layers or params}
@@ -137,7 +138,7 @@ class Supervised(Task):
     def initial_state(self, key: jax.Array) -> TrainState:
         variables = self.initial_variables(key)
         params, batch_stats = variables.pop("params"), variables.pop("batch_stats", {})
-        optimizer = jax.jit(self.optimizer.init)(self._trained(params))
+        optimizer = runtime.jit_once(self.optimizer.init)(self._trained(params))
         return TrainState(params, batch_stats, variables, optimizer)
 
     def trained_arrays(self, state: TrainState) -> TrainState:

@@ -1,3 +1,4 @@
+import copy
 import io
 import types
 
@@ -8,7 +9,7 @@ from PIL import Image
 
 import fbjax
 from fbjax.classification.policy import Request
-from fbjax.classification.stepper import BATCH_SIZES
+from fbjax.data.padding import BATCH_SIZES
 from tests import tiny
 
 IMAGES, LABELS = tiny.images(300, 1)
@@ -41,6 +42,15 @@ def test_an_answer_does_not_depend_on_its_batch(model, probabilities):
         np.testing.assert_allclose(
             model.probabilities(IMAGES[rows]), probabilities[:, rows], atol=1e-5
         )
+
+
+def test_a_model_can_be_copied(model, probabilities):
+    np.testing.assert_array_equal(copy.deepcopy(model).probabilities(IMAGES), probabilities)
+
+
+def test_bfloat16_rounds_the_answers_a_little(model, probabilities):
+    rounded = model.with_precision("bfloat16").probabilities(IMAGES)
+    assert 1e-4 < np.abs(rounded - probabilities).max() < 0.1
 
 
 def test_a_stream_computes_each_iteration_when_asked(model, probabilities, monkeypatch):

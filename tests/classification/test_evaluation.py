@@ -92,6 +92,22 @@ def test_the_test_split_is_scored_and_training_images_are_noticed(model, tmp_pat
     assert "trained on 720" in caplog.text
 
 
+def test_a_test_split_is_scored_without_a_training_split_too(model, tmp_path):
+    tiny.write_folders(tmp_path / "Test", 12, NAMES, seed=4)
+    tiny.write_folders(tmp_path / "val", 20, NAMES, seed=5)
+    assert model.evaluate(tmp_path).images == 12
+
+
+def test_calibration_images_are_noticed(tiny_run, folder, tmp_path, caplog):
+    model = fbjax.load(tiny_run)
+    model.evaluate(folder, max_drop=0.05)
+    assert "calibrated the model" not in caplog.text
+    model.calibrate(sorted(folder.glob("*/*"))[::2])
+    model.save(tmp_path / "saved")
+    fbjax.load(tmp_path / "saved").evaluate(folder, max_drop=0.05)
+    assert "151 of these images calibrated the model" in caplog.text
+
+
 def test_what_cannot_be_scored_is_refused(model, folder, tmp_path):
     cases = {
         "knows none": [tiny.write_folders(tmp_path, 4, "abcd")],

@@ -21,6 +21,7 @@ import fbjax
 from experiments import export
 from fbjax.classification import exported_predict, onnx_graph
 from fbjax.data.framing import Framing
+from fbjax.data.image_files import find_images
 from fbjax.data.pixels import PixelFormat
 from tests import exported, tiny
 from tests.processes import finish, start
@@ -146,6 +147,20 @@ def test_the_script_prepares_the_same_pixels(shape, options, kind, orientation):
         image.convert(mode).save(file.name, form, exif=exif)
         read = exported_predict.read_image(file.name, framing.decode_at_least)
         assert (exported_predict.to_square(read, facts) == framing.read(file.name)).all()
+
+
+def test_the_script_finds_the_same_files(standalone, tmp_path, monkeypatch):
+    for name in ("a", ".ipynb_checkpoints", "@eaDir", "__MACOSX", "../elsewhere"):
+        tiny.write_folders(tmp_path / "photos" / name, 4)
+    (tmp_path / "photos/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "photos/a/loop").symlink_to(tmp_path / "photos")
+    found = exported_predict.find_images(tmp_path / "photos")
+    assert found == list(find_images(tmp_path / "photos")) and len(found) == 8
+    (tmp_path / "empty").mkdir()
+    assert "no image" in finish(start(standalone / "predict.py", tmp_path / "empty"), status=1)[1]
+
+    monkeypatch.setattr(exported_predict, "FORMATS", ("NEWER", "PNG"))  # As for an older Pillow.
+    assert exported_predict.read_image(found[0], 8).mode == "RGB"
 
 
 def test_the_weights_are_stored_once(standalone, tiny_run):

@@ -140,6 +140,21 @@ def test_the_command_says_which_promise_it_makes(home, capsys):
     assert {row["iterations"] for row in json.loads(out)} == {1} and not error
 
 
+def test_bfloat16_is_close_and_only_on_request(home, model, tmp_path, capsys):
+    exact, rounded = model.probabilities(NEW), model.with_precision("bfloat16")
+    assert 1e-4 < np.abs(rounded.probabilities(NEW) - exact).max() < 0.2
+    rounded.save(tmp_path / "saved")
+    for other in (model, fbjax.load(tmp_path / "saved")):
+        np.testing.assert_array_equal(other.probabilities(NEW), exact)
+
+    folder = home / "photos/warm/red"
+    predict.main([f"--model={home / 'run'}", "--json", "--precision=bfloat16", str(folder)])
+    found = [row["confidence"] for row in json.loads(capsys.readouterr().out)]
+    np.testing.assert_allclose(found, rounded.classify(folder).confidences, atol=1e-4)
+    with pytest.raises(fbjax.SettingsError, match="float32 or bfloat16"):
+        model.with_precision("float16")
+
+
 def test_adapters_teach_the_first_pass_and_survive_a_stop(home, model, tmp_path, monkeypatch):
     changes = {"adapter_ranks": (4,), "state": True, "sizes": (8, 16), "calibration_share": 0.3}
     changes |= {"steps": 60, "log_every": 20, "learning_rate": 0.02}

@@ -78,6 +78,7 @@ def test_bfloat16_on_an_older_gpu_draws_a_warning(capability, warns, monkeypatch
     assert ("no bfloat16" in caplog.text) == warns
 
 
+@pytest.mark.slow
 def test_every_layout_trains_alike_and_resumes_another(tmp_path):
     source = tiny.write_folders(tmp_path / "images")
     for layout, count in zip(LAYOUTS, (1, 8, 2), strict=True):
@@ -115,7 +116,7 @@ TASKS = {
 @pytest.mark.parametrize("name", TASKS)
 def test_training_lowers_for_accelerators_without_the_cpu_path(name):
     task, stage, batch = TASKS[name]()
-    state = jax.eval_shape(task.initial_state, jax.random.key(0))
+    state = task.initial_state(jax.random.key(0))
     step = loop.jit_train_step(task)
     for platform in ("tpu", "cuda", "cpu") if "gates" in name else ("tpu", "cuda"):
         module = jax.export.export(step, platforms=[platform])(

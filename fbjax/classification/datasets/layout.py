@@ -60,6 +60,12 @@ def split_folders(folder: Path) -> dict[str, list[Path]]:
     return {}
 
 
+def without_validation(folder: Path) -> Path:
+    """Its test split, if it holds only that and a validation split. Neither is then a group."""
+    named = {SPLIT_WORDS.get(path.name.casefold()): path for path in _subfolders(folder)}
+    return named["test"] if named.keys() == {"test", "validation"} else folder
+
+
 def find_splits(source: Path) -> dict[str, list[Path]]:
     """`split_folders`, looking through any lone folder that unpacking an archive has added."""
     folder, above = source, {source.resolve()}

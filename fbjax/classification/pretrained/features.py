@@ -1,5 +1,7 @@
 """A backbone's features of each image at each size, computed once and kept on disk."""
 
+import functools
+import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +15,7 @@ from fbjax.data.array_cache import ArrayCache
 from fbjax.data.image_set import ImageSet, image_keys
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
+from fbjax.data.read_ahead import map_ahead
 from fbjax.errors import TrainingError
 from fbjax.networks.pretrained.multiscale import MultiScaleConfig
 from fbjax.networks.protocol import Variables
@@ -38,13 +41,13 @@ class FeatureStore:
     ):
         self._config, self._pixels, self._data_dir = config, pixels, data_dir
         self._backbone = jax.device_put(backbone)
-        self._batch_size = 16 if jax.default_backend() == "cpu" else 128
+        self._batch_size = 4 if jax.default_backend() == "cpu" else 128
         self.checksum, self.computed = storage.checksum(backbone), 0
 
         def embed(backbone: Variables, adapters: Variables, images: jax.Array, t: int) -> jax.Array:
             return config.embed(backbone, adapters, pixels.normalize(images), t)
 
-        self._embed = runtime.tuned_jit(embed, static_argnums=3)
+        self._embed = runtime.tuned_jit(embed, config.convolutional, static_argnames="t")
 
     def features(
         self, images: ImageSet, iterations: Sequence[int], adapters: Variables | None = None
@@ -70,16 +73,20 @@ class FeatureStore:
                 rows[position] = row
         if not missing:
             return
+
+        def embed(batch: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            call = functools.partial(self._embed, self._backbone, adapters, t=t)
+            return batch[0], np.asarray(call_padded(call, batch[1], [self._batch_size]))
+
         label = f"Features at {size} pixels"
         with tqdm.tqdm(desc=label, total=len(missing), unit=" images", disable=None) as bar:
             if bar.disable:
                 _log.info("%s: %d of %d images are new.", label, len(missing), len(keys))
-            for part in in_batches(missing, self._batch_size):
-                rows[part] = call_padded(
-                    lambda x: self._embed(self._backbone, adapters, x, t),
-                    images.read(part),
-                    [self._batch_size],
-                )
+            batches = ((x, images.read(x)) for x in in_batches(missing, self._batch_size))
+            # The first runs alone, since it compiles.
+            first, streams = [embed(next(batches))], runtime.count_streams()
+            for part, found in itertools.chain(first, map_ahead(embed, batches, streams, streams)):
+                rows[part] = found
                 if not np.isfinite(rows[part]).all():
                     raise TrainingError(f"The backbone's features at {size} pixels are not finite.")
                 for position in part:

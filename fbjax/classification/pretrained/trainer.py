@@ -144,10 +144,13 @@ class PretrainedClassification(Task):
             return AdapterState({}, {}, {})
         self._teacher  # noqa: B018 - Now, so that it is not timed as a step, nor traced.
         side = self.pixels.side
-        adapters = jax.jit(lambda k: protocol.initial_variables(self.network, side, k)[COLLECTION])(
-            key
+        fresh = runtime.jit_once(
+            lambda k: protocol.initial_variables(self.network, side, k)[COLLECTION]
         )
-        return AdapterState(adapters, jax.jit(self._optimizer.init)(adapters), self._backbone)
+        adapters = fresh(key)
+        return AdapterState(
+            adapters, runtime.jit_once(self._optimizer.init)(adapters), self._backbone
+        )
 
     def trained_arrays(self, state: AdapterState) -> Any:
         return state.adapters

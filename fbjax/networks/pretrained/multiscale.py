@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from fbjax.errors import StorageError, require
 from fbjax.layers.batch_norm import Iteration
@@ -13,7 +14,7 @@ from fbjax.layers.resize import resize
 from fbjax.networks.pretrained.adapter import COLLECTION, Adapter
 from fbjax.networks.pretrained.resnet import ResNetConfig
 from fbjax.networks.pretrained.vit import ViTConfig
-from fbjax.networks.protocol import Carry, Prediction, StepNetwork
+from fbjax.networks.protocol import Carry, Prediction, StepNetwork, Variables
 from fbjax.settings import from_dict
 
 BackboneConfig = ViTConfig | ResNetConfig
@@ -56,6 +57,11 @@ class MultiScaleConfig:
             "teaches the others, so it has no adapters.",
         )
 
+    @property
+    def convolutional(self) -> bool:
+        """As for a `StepNetwork`."""
+        return isinstance(self.backbone, ResNetConfig)
+
     def adapter(self, iteration: int) -> Adapter | None:
         """This iteration's, if it has one."""
         rank = self.adapter_ranks[iteration] if iteration < len(self.adapter_ranks) else 0
@@ -91,10 +97,15 @@ class MultiScaleNetwork(StepNetwork):
     """logits_t = scale_t head_t(backbone(image at size t)) + gate_t logits_(t-1).
 
     The last term is the state. Without it, any iteration can run alone.
+
+    Attributes:
+      precision: The type that `for_prediction` gives the backbone's kernels. Each of its products
+        takes its kernel's type, and sums in float32.
     """
 
     config: MultiScaleConfig
     classes: int
+    precision: str = "float32"
 
     def setup(self) -> None:
         self.backbone = self.config.backbone.build()
@@ -112,7 +123,23 @@ class MultiScaleNetwork(StepNetwork):
 
     @property
     def identity(self) -> str:
-        return repr((self.config, self.classes))
+        return repr((self.config, self.classes, self.precision))
+
+    @property
+    def convolutional(self) -> bool:
+        return self.config.convolutional
+
+    def with_precision(self, precision: str) -> Self:
+        return self.clone(precision=precision)
+
+    def for_prediction(self, variables: Variables) -> Variables:
+        def convert(path: Any, x: Any) -> Any:
+            return (
+                x.astype(jnp.dtype(self.precision), copy=False) if path[-1].key == "kernel" else x
+            )
+
+        backbone = jax.tree.map_with_path(convert, variables["params"]["backbone"])
+        return {**variables, "params": {**variables["params"], "backbone": backbone}}
 
     def step(
         self, carry: Carry, images: jax.Array, iteration: Iteration, train: bool

@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from fbjax.layers.attention import product
 from fbjax.networks.pretrained.adapter import Adapter
 from fbjax.settings import Settings
 
@@ -54,11 +55,16 @@ class _Conv(nn.Module):
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         centres = x[:, :: self.stride, :: self.stride]
         if self.size == 1:
-            y = centres @ kernel[0, 0]
+            y = product(centres, kernel[0, 0])
         else:
             padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
             y = jax.lax.conv_general_dilated(
-                x, kernel, (self.stride,) * 2, padding, dimension_numbers=layout
+                x.astype(kernel.dtype),
+                kernel,
+                (self.stride,) * 2,
+                padding,
+                dimension_numbers=layout,
+                preferred_element_type=np.float32,
             )
         y += self.param("bias", nn.initializers.zeros, (self.features,))
         return y + adapter.correction(self, centres, self.features) if adapter else y

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fbjax.errors import require
+from fbjax.layers.attention import attention, product
 from fbjax.networks.pretrained.adapter import Adapter
 from fbjax.settings import Settings
 
@@ -58,10 +59,13 @@ def interpolation_matrix(old: int, new: int) -> np.ndarray:
     return (weights[..., None] * chosen).sum(1).astype(np.float32)
 
 
-class _Linear(nn.Dense):
+class _Linear(nn.Module):
+    features: int
+
     @nn.compact
     def __call__(self, x: jax.Array, adapter: Adapter | None = None) -> jax.Array:
-        y = super().__call__(x)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.features))
+        y = product(x, kernel) + self.param("bias", nn.initializers.zeros, (self.features,))
         return y + adapter.correction(self, x, self.features) if adapter else y
 
 
@@ -76,11 +80,11 @@ class _Block(nn.Module):
         def norm(name: str, x: jax.Array) -> jax.Array:
             return nn.LayerNorm(config.epsilon, use_fast_variance=False, name=name)(x)
 
-        qkv = _Linear(3 * config.width, name="qkv")(norm("norm1", x), adapter)
+        projection = _Linear(3 * config.width, name="qkv")
+        qkv = projection(norm("norm1", x), adapter)
+        qkv = qkv.astype(projection.get_variable("params", "kernel").dtype)
         qkv = qkv.reshape(-1, tokens, 3, config.heads, config.width // config.heads)
-        query, key, value = qkv.transpose(2, 0, 3, 1, 4)
-        weights = nn.softmax(query * query.shape[-1] ** -0.5 @ key.swapaxes(-1, -2))
-        attended = (weights @ value).swapaxes(1, 2).reshape(x.shape)
+        attended = attention(qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2]).reshape(x.shape)
         x += _Linear(config.width, name="out")(attended, adapter)
 
         hidden = _Linear(config.mlp_width * (1 + config.swiglu), name="mlp_in")(
