@@ -12,12 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import fbjax
+from benchmarks import linear_probe
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
 from experiments import cars, images
@@ -39,10 +36,8 @@ def _linear_probe(backbone: str, source: Path, stretch: bool) -> dict[str, float
         listing.write_text("\n".join(map(str, train + test)), "utf-8")
         worker = Worker("torch_backbone", "embedding", backbone, str(listing), stretch, out)
         worker.close()
-        known, unknown = np.split(np.load(out), [len(train)])
-    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1, 10]})
-    probe = make_pipeline(StandardScaler(), search).fit(known, [x.parent.name for x in train])
-    top1 = probe.score(unknown, [x.parent.name for x in test])
+        labels = [file.parent.name for file in train + test]
+        top1 = linear_probe.fit(np.load(out), labels, len(train))["top1"]
     return {"torch_embed_seconds": worker.first_seconds, "probe_top1": top1}
 
 

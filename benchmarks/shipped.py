@@ -3,8 +3,11 @@
 python -m benchmarks.shipped [--source=CIFAR_100]
 """
 
+import functools
 import json
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,10 +20,11 @@ from PIL import Image
 import fbjax
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
-from experiments import predict
+from experiments import evaluate, predict
 from experiments.command import Command, run
 from fbjax import runtime
 
+_PHOTO = Path(__file__).parents[1] / "docs/rocket.jpg"
 _OPTIONS: list[dict[str, Any]] = [
     {},
     {"max_drop": 0.01},
@@ -56,22 +60,40 @@ def _anytime(images: np.ndarray, labels: np.ndarray) -> list[dict[str, Any]]:
     turns = [[_seconds(model.classify, images, **o) for o in _OPTIONS] for _ in range(3)]
     for row, seconds in zip(rows, zip(*turns, strict=True), strict=True):
         row["seconds"] = statistics.median(seconds)
+        if saved := 1 - row["macs"] / rows[0]["macs"]:
+            row["time_saved_share"] = (1 - row["seconds"] / rows[0]["seconds"]) / saved
     return rows
 
 
-def predicting(folder: str) -> Callable[[], object]:
-    """`experiments.predict` on a folder, from loading the model on."""
+def running(*arguments: str) -> Callable[[], object]:
+    """A command, from loading the model on."""
     runtime.cache_compilations()
-    return lambda: predict.main(["--model=cifar100", folder])
+    return lambda: {"predict": predict, "evaluate": evaluate}[arguments[0]].main([*arguments[1:]])
 
 
-def _files(images: np.ndarray) -> dict[str, float]:
+def _files(images: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
+    row: dict[str, Any] = {"files": len(images)}
     with tempfile.TemporaryDirectory() as folder:
-        for index, image in enumerate(images):
-            Image.fromarray(image).save(Path(folder) / f"{index}.png")
-        worker = Worker("shipped", "predicting", folder)
-        worker.close()
-    return {"files": len(images), "seconds": worker.first_seconds, "peak_bytes": worker.peak_bytes}
+        for index, (image, name) in enumerate(zip(images, classes, strict=True)):
+            Path(folder, name).mkdir(exist_ok=True)
+            Image.fromarray(image).save(Path(folder, name, f"{index}.png"))
+        for name in ("predict", "evaluate"):
+            worker = Worker("shipped", "running", name, "--model=cifar100", folder)
+            worker.close()
+            row[name] = {"seconds": worker.first_seconds, "peak_bytes": worker.peak_bytes}
+    return row
+
+
+def _start_up() -> dict[str, float]:
+    """The median seconds of whole processes, which take turns. The first turn fills the caches."""
+    commands = {
+        "import": ["-c", "import jax, flax"],
+        "predict": ["-m", "fbjax", "predict", "--model=cifar100", str(_PHOTO)],
+        "help": ["-m", "fbjax", "--help"],
+    }
+    start = functools.partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
+    turns = [[_seconds(start, [sys.executable, *x]) for x in commands.values()] for _ in range(8)]
+    return dict(zip(commands, np.median(turns[1:], axis=0).tolist(), strict=True))
 
 
 def main(arguments: list[str]) -> None:
@@ -81,10 +103,12 @@ def main(arguments: list[str]) -> None:
     command.parse(arguments)
     test = fbjax.load_cifar100(command.values.source).test
     images = test.read(np.arange(len(test)))
+    classes = np.array(fbjax.load("cifar100").class_names)[test.labels]
     digits = np.random.default_rng(0).integers(0, 10, 1000)
     results = {
         "anytime": _anytime(images, test.labels),
-        "files": [_files(images[:count]) for count in (1000, 10_000)],
+        "files": [_files(images[:count], classes[:count]) for count in (1000, 10_000)],
+        "start_up_seconds": _start_up(),
         "sort_1000_seconds": _seconds(fbjax.load("sorter").sort, digits),
         "hardware": runtime.describe_devices(),
     }

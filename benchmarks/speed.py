@@ -9,11 +9,11 @@ import json
 import os
 import statistics
 import sys
-from dataclasses import replace
 from typing import Any
 
 import fbjax
 from benchmarks.worker import Worker
+from benchmarks.workloads import peak_rate
 from experiments.command import Command, preset_settings, run
 from fbjax import runtime
 from fbjax.errors import require
@@ -26,7 +26,6 @@ from fbjax.settings import from_flat
 _PRESET = "--preset=cifar_fb48"
 _BATCHES = {"train": 64, "infer": 64, "latency": 1}
 _VARIANTS = ("eager", "eager channels-last", "compiled channels-last")
-_MATRIX = 2048
 
 
 def _median(worker: Worker, rounds: int) -> float:
@@ -36,20 +35,16 @@ def _median(worker: Worker, rounds: int) -> float:
 
 
 def _compare(task: str, config: FeedbackConfig, rounds: int, variants: list[str]) -> dict:
-    """Finds PyTorch's best variant, then lets the three contenders take turns."""
-
-    def torch(variant: str, saving: bool) -> Worker:
-        print(f"{task}: PyTorch, {variant}", file=sys.stderr)
-        options = {"modules": [layers[0] for layers in config.modules], "saving": saving}
-        arguments = (task, _BATCHES[task], variant)
-        return Worker(
-            "torch_network", "workload", *arguments, iterations=config.iterations, **options
-        )
-
+    """Finds PyTorch's best variant, then lets it take turns with fbjax."""
+    options = {"modules": [layers[0] for layers in config.modules], "iterations": config.iterations}
     trials: dict[str, dict[str, float]] = {}
     kept = {}
+    if task == "infer" and runtime.count_streams() > 1:  # As fbjax runs.
+        variants = [*variants, *(f"{x}, a batch for each core" for x in variants[1:])]
     for variant in variants:
-        worker = kept[variant] = torch(variant, saving=False)
+        print(f"{task}: PyTorch, {variant}", file=sys.stderr)
+        arguments = (task, _BATCHES[task], variant)
+        worker = kept[variant] = Worker("torch_network", "workload", *arguments, **options)
         seconds = min(worker.time_round() for _ in range(2))
         trials[variant] = {"seconds": seconds, "peak_bytes": worker.peak_bytes}
         best = min(trials, key=lambda name: trials[name]["seconds"])
@@ -57,11 +52,7 @@ def _compare(task: str, config: FeedbackConfig, rounds: int, variants: list[str]
             kept.pop(slower).close()
 
     ours = ("training",) if task == "train" else ("prediction", _BATCHES[task])
-    workers = {
-        "fbjax": Worker("workloads", *ours, _PRESET),
-        "pytorch": kept[best],
-        "pytorch_saving": torch(best, saving=True),
-    }
+    workers = {"fbjax": Worker("workloads", *ours, _PRESET), "pytorch_saving": kept[best]}
     alike = len({worker.accelerated for worker in workers.values()}) == 1
     require(alike, "Only one of JAX and PyTorch sees the GPU. Install the CUDA build of both.")
     for _ in range(rounds + 1):  # The first round warms up.
@@ -81,25 +72,17 @@ def _compare(task: str, config: FeedbackConfig, rounds: int, variants: list[str]
 
 
 def measure(rounds: int, variants: list[str]) -> dict[str, Any]:
-    """Every figure. A ratio is above 1 where fbjax is faster than the usual PyTorch version."""
+    """Every figure. A ratio is above 1 where fbjax is faster than PyTorch doing the same work."""
     architecture = preset_settings(fbjax.ClassifierSettings, _PRESET).architecture
     config = from_flat(FeedbackConfig, vars(architecture))
-    needed = count_macs(FeedbackClassifier(config, 100), 32)[-1]
-    # With views, a later iteration runs every convolution, as the usual PyTorch version does.
-    first, second = count_macs(FeedbackClassifier(replace(config, views=True), 100), 32, 2)
-    macs = {
-        "fbjax": needed,
-        "pytorch": config.iterations * (second - first),
-        "pytorch_saving": needed,
-    }
-    rate = _MATRIX**3 / _median(Worker("workloads", "matrix_product", _MATRIX), rounds)
+    macs, rate = count_macs(FeedbackClassifier(config, 100), 32)[-1], peak_rate()
     results: dict[str, Any] = {}
     for task, batch in _BATCHES.items():
         rows = results[task] = _compare(task, config, rounds, variants)
-        results[f"{task}_ratio"] = rows["pytorch"]["seconds"] / rows["fbjax"]["seconds"]
+        results[f"{task}_ratio"] = rows["pytorch_saving"]["seconds"] / rows["fbjax"]["seconds"]
         passes = batch * (3 if task == "train" else 1)  # Each product has two gradients.
-        for name, count in macs.items():
-            rows[name]["matmul_share"] = count * passes / rows[name]["seconds"] / rate
+        for name in ("fbjax", "pytorch_saving"):
+            rows[name]["matmul_share"] = macs * passes / rows[name]["seconds"] / rate
     return results | {
         "sorter_step_seconds": {
             module: _median(Worker("workloads", "sorter_training", module), rounds)
@@ -116,8 +99,7 @@ def table(results: dict[str, Any]) -> Table:
     tasks = {"train": "Training, batch 64", "infer": "Inference, batch 64", "latency": "One image"}
     rows = []
     for task, label in tasks.items():
-        usual = f"PyTorch, {results[task]['pytorch_variant']}"
-        names = {"fbjax": "fbjax", "pytorch": usual, "pytorch_saving": "PyTorch, saving work"}
+        names = {"fbjax": "fbjax", "pytorch_saving": f"PyTorch, {results[task]['pytorch_variant']}"}
         for key, name in names.items():
             row = results[task][key]
             rows.append(
@@ -125,7 +107,7 @@ def table(results: dict[str, Any]) -> Table:
                     label * (key == "fbjax"),
                     name,
                     f"{1000 * row['seconds']:,.1f}",
-                    f"{results[task]['pytorch']['seconds'] / row['seconds']:.2f}",
+                    f"{results[task]['pytorch_saving']['seconds'] / row['seconds']:.2f}",
                     f"{row['matmul_share']:.0%}",
                     f"{row['compile_seconds']:.0f}",
                     f"{row['peak_bytes'] / 1e9:.2f}",

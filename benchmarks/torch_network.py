@@ -1,11 +1,34 @@
 """The paper's network in PyTorch, written from Eq. 1 to 3 in the usual way."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+_CORE_BATCH = 16
+
+
+def set_up_compiler(freezing: bool) -> None:
+    """For this thread alone. Freezing packs the weights once, for inference."""
+    from torch._inductor import config as inductor  # Its memory is not for the eager rows.
+
+    torch._dynamo.config.recompile_limit = 64
+    inductor.freezing = freezing
+
+
+def inference_threads(count: int, cores_each: int, compiled: bool) -> ThreadPoolExecutor:
+    """Threads that each run batches of their own."""
+
+    def start() -> None:
+        torch.set_num_threads(cores_each)
+        if compiled:
+            set_up_compiler(freezing=True)
+
+    start()
+    return ThreadPoolExecutor(count, initializer=start)
 
 
 def _layer(inputs: int, width: int, stride: int = 1) -> nn.Module:
@@ -46,11 +69,11 @@ def _lstm(terms: list[Tensor], hidden: list[Tensor] | None, c: Tensor) -> tuple[
 
 
 class Network(nn.Module):
-    """With `saving`, it leaves out the convolutions that fbjax leaves out."""
+    """It leaves out the convolutions that fbjax leaves out."""
 
-    def __init__(self, modules: Sequence[tuple[int, int]], iterations: int, saving: bool):
+    def __init__(self, modules: Sequence[tuple[int, int]], iterations: int):
         super().__init__()
-        self.iterations, self.saving = iterations, saving
+        self.iterations = iterations
         self.stem = _layer(3, 16)
         inputs = [16, *(width for width, _ in modules)]
         self.inputs = nn.ModuleList(Path(i, *m) for i, m in zip(inputs, modules, strict=False))
@@ -63,10 +86,7 @@ class Network(nn.Module):
 
         For inference the weights are frozen, which folds batch norm into them.
         """
-        from torch._inductor import config as inductor  # Its memory is not for the eager rows.
-
-        torch._dynamo.config.recompile_limit = 64
-        inductor.freezing = not self.training
+        set_up_compiler(freezing=not self.training)
         for part in self.modules():
             if isinstance(part, GateStack if self.training else Path):
                 part.compile(dynamic=False)
@@ -74,16 +94,16 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         stem, logits = self.stem(images).relu_(), []
-        first_terms = self.inputs[0](stem) if self.saving else None
+        first_terms = self.inputs[0](stem)
         states: list[Any] = [None] * len(self.inputs)
         for t in range(self.iterations):
             x = stem
             for d, (read_input, read_hidden) in enumerate(
                 zip(self.inputs, self.hiddens, strict=True)
             ):
-                terms = first_terms if first_terms and d == 0 else read_input(x)
+                terms = read_input(x) if d else first_terms
                 h, c = states[d] or (torch.zeros_like(terms[0]), torch.zeros_like(terms[0]))
-                states[d] = self.lstm(terms, None if self.saving and t == 0 else read_hidden(h), c)
+                states[d] = self.lstm(terms, read_hidden(h) if t else None, c)
                 x = states[d][0]
             logits.append(self.dense(x.relu().mean((2, 3))))
         return torch.stack(logits)
@@ -109,10 +129,15 @@ def workload(task: str, batch: int, variant: str, **options: Any) -> Callable[[]
         return loss.item()
 
     @torch.no_grad()
-    def predict() -> Tensor:
+    def predict(images: Tensor = images) -> Tensor:
         return network(images).softmax(-1).cpu()
 
-    return train if task == "train" else predict
+    if "for each core" not in variant:
+        return train if task == "train" else predict
+    pool = inference_threads(torch.get_num_threads(), 1, "compiled" in variant)
+    parts = images.split(_CORE_BATCH)
+    pool.submit(predict, parts[0]).result()  # Compiles once, and not in every thread.
+    return lambda: torch.cat(list(pool.map(predict, parts)), 1)
 
 
 def device_peak_bytes() -> int:

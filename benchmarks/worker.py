@@ -35,9 +35,9 @@ class Worker:
             env=os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # Workers share a GPU.
         )
         self.seconds: list[float] = []
-        self.first_seconds, self.peak_bytes, self.accelerated = self._reply()
+        self.first_seconds, self.peak_bytes, self.accelerated, _ = self._reply()
 
-    def _reply(self) -> tuple[float, int, bool]:
+    def _reply(self) -> tuple[float, int, bool, Any]:
         assert self._process.stdout
         for line in self._process.stdout:
             if line.startswith("measured "):
@@ -47,9 +47,15 @@ class Worker:
     def time_round(self) -> float:
         """Calls the workload for about a second, and at least once."""
         print(file=self._process.stdin, flush=True)
-        seconds, self.peak_bytes, _ = self._reply()
+        seconds, self.peak_bytes, *_ = self._reply()
         self.seconds.append(seconds)
         return seconds
+
+    def call(self, *arguments: Any) -> tuple[float, Any]:
+        """Calls the workload once, and returns the seconds that it took and its result."""
+        print(json.dumps(arguments), file=self._process.stdin, flush=True)
+        seconds, self.peak_bytes, _, result = self._reply()
+        return seconds, result
 
     def close(self) -> None:
         """Ends the process."""
@@ -71,20 +77,19 @@ def _serve(module_name: str, function: str, args: list, options: dict) -> None:
         fbjax.keep_freed_memory()  # As the commands do.
     workload = getattr(module, function)(*args, **options)
 
-    def measure(at_least: float) -> None:
+    def measure(at_least: float, *arguments: Any) -> None:
         started, calls = time.perf_counter(), 0
         while not calls or time.perf_counter() - started < at_least:
-            workload()
+            result = workload(*arguments)
             calls += 1
         seconds = (time.perf_counter() - started) / calls
         peak = module.device_peak_bytes()
-        print(
-            "measured", json.dumps([seconds, peak or _peak_resident_bytes(), peak > 0]), flush=True
-        )
+        reply = [seconds, peak or _peak_resident_bytes(), peak > 0, result if arguments else None]
+        print("measured", json.dumps(reply), flush=True)
 
     measure(0)
-    for _ in sys.stdin:
-        measure(_ROUND_SECONDS)
+    for line in sys.stdin:
+        measure(*(0, *json.loads(line)) if line.strip() else (_ROUND_SECONDS,))
 
 
 if __name__ == "__main__":

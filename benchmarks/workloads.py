@@ -7,12 +7,16 @@ import jax
 import numpy as np
 
 import fbjax
+from benchmarks.worker import Worker
 from experiments.command import preset_settings
 from fbjax.classification.trainer import Classification
+from fbjax.layers.attention import product
 from fbjax.modular.sorting.trainer import Sorting
+from fbjax.runtime import tuned_jit
 from fbjax.training import loop, sharding
 
 Workload = Callable[[], object]
+_MATRIX = 2048
 
 
 def _classification(*flags: str) -> Classification:
@@ -58,10 +62,20 @@ def sorter_training(module: str) -> Workload:
     )
 
 
-def matrix_product(size: int) -> Workload:
+def matrix_product(dtype: str, convolutional: bool) -> Workload:
     """A product large enough to reach the machine's best rate."""
-    matrix, product = jax.numpy.ones((size, size)), jax.jit(jax.numpy.dot)
-    return lambda: product(matrix, matrix).block_until_ready()
+    matrix, multiply = jax.numpy.ones((_MATRIX, _MATRIX), dtype), tuned_jit(product, convolutional)
+    return lambda: multiply(matrix, matrix).block_until_ready()
+
+
+def peak_rate(dtype: str = "float32") -> float:
+    """Multiply-adds a second, in the best of several rounds with each of XLA's two libraries."""
+    seconds = []
+    for convolutional in (False, True):
+        worker = Worker("workloads", "matrix_product", dtype, convolutional)
+        seconds += [worker.time_round() for _ in range(4)]
+        worker.close()
+    return _MATRIX**3 / min(seconds)
 
 
 def device_peak_bytes() -> int:

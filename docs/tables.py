@@ -2,6 +2,7 @@
 
 import statistics
 
+from benchmarks import photos as photos_benchmark
 from benchmarks import speed as speed_benchmark
 from docs import claims
 from docs.records import measurement, recorded, suite
@@ -140,20 +141,40 @@ def anytime() -> Table:
             f"{row['macs'] / 1e6:.1f}",
             f"{row['seconds']:.1f}",
             f"{found[0]['seconds'] / row['seconds']:.2f}",
+            f"{row['time_saved_share']:.0%}" if "time_saved_share" in row else "",
         ]
         for row in found
     ]
     header = ["Option", "Right when it answers", "Class", "Group", "No answer", "M multiply-adds"]
-    return Table("", [*header, "Seconds", "Speed"], rows)
+    return Table("", [*header, "Seconds", "Speed", "Saved as time"], rows)
 
 
 def files() -> Table:
-    """`experiments.predict` on folders of two sizes."""
+    """Two commands on folders of two sizes."""
     rows = [
-        [f"{row['files']:,}", f"{row['seconds']:.1f}", f"{row['peak_bytes'] / 1e9:.2f}"]
+        [
+            f"`fbjax {name}`",
+            f"{row['files']:,}",
+            f"{row[name]['seconds']:.1f}",
+            f"{row[name]['peak_bytes'] / 1e9:.2f}",
+        ]
+        for name in ("predict", "evaluate")
         for row in measurement("shipped")["files"]
     ]
-    return Table("", ["Files", "Seconds", "Peak GB"], rows)
+    return Table("", ["Command", "Files", "Seconds", "Peak GB"], rows)
+
+
+def start_up() -> Table:
+    """Whole processes, with warm caches."""
+    seconds = measurement("shipped")["start_up_seconds"]
+    commands = {
+        "import": 'python -c "import jax, flax"',
+        "predict": "fbjax predict --model=cifar100 photo.jpg",
+        "help": "fbjax --help",
+    }
+    return Table(
+        "", ["Command", "Seconds"], [[f"`{commands[k]}`", f"{x:.2f}"] for k, x in seconds.items()]
+    )
 
 
 def photos(*names: str) -> Table:
@@ -222,6 +243,16 @@ def imagenet() -> Table:
 def speed(name: str = "speed") -> Table:
     """Against PyTorch."""
     return speed_benchmark.table(measurement(name))
+
+
+def photo_sides() -> Table:
+    """From JPEG files to names, beside the peers."""
+    return photos_benchmark.sides_table(measurement("photos_speed"))
+
+
+def photo_ratios() -> Table:
+    """Against the fastest peer."""
+    return photos_benchmark.ratios_table(measurement("photos_speed"))
 
 
 def iterations() -> Table:
