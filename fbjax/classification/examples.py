@@ -104,7 +104,7 @@ def _of_folder(
             f"Its own are {some_of(classes)}."
         )
     skipped = [
-        f"{count:,} images of {name}, which is not one of the model's classes."
+        f"{count:,} image{'s' * (count > 1)} of {name}, which is not one of the model's classes."
         for name, count in counts.items()
         if name not in known
     ]
