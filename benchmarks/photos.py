@@ -106,7 +106,7 @@ class _Peers:
             setting = {"size": size, "variant": variant, "batch": batch, "streams": streams}
             worker = Worker("photo_peers", "naming", **self._shared, **setting)
             files = self.train[: _TRIAL // 2 if singly else max(_TRIAL, batch * streams)]
-            rate = len(files) / min(worker.call(files)[0] for _ in range(3))
+            rate = len(files) / min(worker.call(files)[0] for _ in range(2))
             _say(f"{variant}, {size} pixels, {streams} x {batch}: {rate:.1f}/s")
             trials.append(setting | {"rate": rate})
             running.append((worker, trials[-1]))
@@ -124,9 +124,8 @@ class _Peers:
 
 def _take_turns(workers: dict[str, Worker], peers: _Peers) -> dict[str, dict[str, Any]]:
     """Every side names every test photo once. Turns are short, so all meet the same noise."""
-    warm_up = peers.train[:: max(len(peers.train) // 24, 1)]
     for worker in workers.values():
-        worker.call(warm_up)
+        worker.call(peers.train[:8])
     seconds, found = dict.fromkeys(workers, 0.0), {name: list[Any]() for name in workers}
     files = np.random.RandomState(0).permutation(peers.test).tolist()
     for start in range(0, len(files), _TURN):
@@ -161,7 +160,7 @@ def _ratios(sides: dict[str, dict[str, Any]], preset: str) -> dict[str, Any]:
 
 def measure(source: Path, folder: Path, presets: Sequence[str], values: Any) -> dict[str, Any]:
     """Every figure. The ratios at the top level are those of the first preset."""
-    precision = "bfloat16" if _has_bfloat16() else "float32"
+    precision, other = ("bfloat16", "float32") if _has_bfloat16() else ("float32", "bfloat16")
     for preset in presets:
         _say(f"Training {preset}, unless it has finished.")
         flags = (
@@ -185,8 +184,7 @@ def measure(source: Path, folder: Path, presets: Sequence[str], values: Any) -> 
     for preset in presets:
         ours[f"{preset}, early exit"] = (preset, precision, _EARLY_EXIT, False)
         ours[f"{preset}, one at a time"] = (preset, precision, _EARLY_EXIT, True)
-        if precision != "float32":
-            ours[f"{preset}, early exit in float32"] = (preset, "float32", _EARLY_EXIT, False)
+        ours[f"{preset}, early exit in {other}"] = (preset, other, _EARLY_EXIT, False)
     for name, (preset, own, *rest) in ours.items():
         workers[name] = Worker("photos", "naming", str(folder / preset), own, *rest)
         about[name] = {"variant": own}
@@ -196,7 +194,7 @@ def measure(source: Path, folder: Path, presets: Sequence[str], values: Any) -> 
     require(alike, "Only one of JAX and PyTorch sees the GPU. Install the CUDA build of both.")
 
     sides = {name: about[name] | side for name, side in _take_turns(workers, peers).items()}
-    rates = {x: peak_rate(x) for x in {"float32", precision}}
+    rates = {x: peak_rate(x) for x in (precision, other)}
     for side in (side for side in sides.values() if "macs" in side):
         side["matmul_share"] = side["macs"] * side["rate"] / rates[side["variant"]]
     packages = ("jax", "torch", "transformers", "onnxruntime")
