@@ -23,6 +23,7 @@ from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks
 from experiments import evaluate, predict
 from experiments.command import Command, run
 from fbjax import runtime
+from fbjax.classification.stateless import stateless_top1
 
 _PHOTO = Path(__file__).parents[1] / "docs/rocket.jpg"
 _OPTIONS: list[dict[str, Any]] = [
@@ -65,6 +66,14 @@ def _anytime(images: np.ndarray, labels: np.ndarray) -> list[dict[str, Any]]:
     return rows
 
 
+def _stateless(data: fbjax.ImageData) -> list[float] | None:
+    model = fbjax.load("cifar100")
+    logits = np.log(model.probabilities(data.test.read(np.arange(len(data.test)))))
+    return stateless_top1(
+        model.network, model.variables, model.pixels, logits, data.train, data.test, 256
+    )
+
+
 def running(*arguments: str) -> Callable[[], object]:
     """A command, from loading the model on."""
     runtime.cache_compilations()
@@ -101,12 +110,14 @@ def main(arguments: list[str]) -> None:
     command = Command(__doc__)
     command.flag("source", str, "", "A copy of CIFAR-100. Without it, it downloads.")
     command.parse(arguments)
-    test = fbjax.load_cifar100(command.values.source).test
+    data = fbjax.load_cifar100(command.values.source)
+    test = data.test
     images = test.read(np.arange(len(test)))
     classes = np.array(fbjax.load("cifar100").class_names)[test.labels]
     digits = np.random.default_rng(0).integers(0, 10, 1000)
     results = {
         "anytime": _anytime(images, test.labels),
+        "stateless_top1": _stateless(data),
         "files": [_files(images[:count], classes[:count]) for count in (1000, 10_000)],
         "start_up_seconds": _start_up(),
         "sort_1000_seconds": _seconds(fbjax.load("sorter").sort, digits),

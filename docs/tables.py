@@ -36,6 +36,16 @@ def headline() -> Table:
     return Table("", table.header[:3], [row[:3] for row in table.rows])
 
 
+def state_off() -> Table:
+    """The shipped classifier, beside itself without its state."""
+    on, off = measurement("cifar_efficient")["top1"], measurement("shipped")["stateless_top1"]
+    rows = [
+        [t + 1, percent(without), percent(with_state - without)]
+        for t, (with_state, without) in enumerate(zip(on, off, strict=True))
+    ]
+    return Table("", ["Iteration", "Top-1 with the state off", "The state adds"], rows)
+
+
 def design() -> Table:
     """The shipped design's narrow copy, beside a ResNet and itself less each part."""
     rows = []

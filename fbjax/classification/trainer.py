@@ -24,6 +24,7 @@ from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.saved import SavedClassifier
 from fbjax.classification.settings import ClassifierSettings
 from fbjax.classification.splits import training_parts
+from fbjax.classification.stateless import stateless_top1
 from fbjax.data.augment import augment, cutmix
 from fbjax.data.batches import easy_first_positions
 from fbjax.data.image_set import ImageSet, hold_out
@@ -185,9 +186,13 @@ class Classification(Supervised):
         logits, features = self.predict(state, test)
         outcomes = Outcomes.of(scipy.special.softmax(logits, -1), test.labels, taxonomy)
         cascade = Cascade(calibration, outcomes, model.costs)
+        control = stateless_top1(
+            self.network, variables, self.pixels, logits, self.train, test, self.settings.batch_size
+        )
         results = {
             **classification_metrics(logits, test.labels, taxonomy),
             **self.evaluate(state, progress),
+            "stateless_top1": control,
             "macs": model.macs,
             "trade_off": cascade.trade_off(),
             "early_exit": list(cascade.early_exits()),

@@ -3,6 +3,7 @@
 A running average trails the weights, and in a short run still holds its starting value.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,12 @@ import jax
 import numpy as np
 
 _AVERAGES = ("mean", "var", "variance")  # Flax's names and ours. Spectral norm keeps other things.
+_MOST_BATCHES = 24
+
+
+def count_batches(images: int, batch_size: int) -> int:
+    """How many batches to measure the statistics on."""
+    return min(math.ceil(images / batch_size), _MOST_BATCHES)
 
 
 def fresh_statistics(old: Any, updated: Callable[[Any, int], Any], batches: int) -> Any:

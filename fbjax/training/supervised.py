@@ -22,14 +22,13 @@ from fbjax.networks.families import CLASSIFIERS, Families, is_recurrent
 from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.settings import field_names, flatten, setting
 from fbjax.training import sharding
-from fbjax.training.batch_statistics import fresh_statistics
+from fbjax.training.batch_statistics import count_batches, fresh_statistics
 from fbjax.training.checkpoints import Progress
 from fbjax.training.optimizers import Optimization, build_optimizer
 from fbjax.training.run_settings import RunSettings
 from fbjax.training.task import Task
 
 _log = logging.getLogger(__name__)
-_STATISTICS_BATCHES = 24
 Metrics = dict[str, jax.Array]
 
 
@@ -178,7 +177,7 @@ class Supervised(Task):
             after = step(sharding.place(copy, whole), self._batch(number), number)
             return jax.device_get(after.batch_stats)
 
-        batches = min(math.ceil(len(self.train) / self.settings.batch_size), _STATISTICS_BATCHES)
+        batches = count_batches(len(self.train), self.settings.batch_size)
         fresh = fresh_statistics(final.batch_stats, updated, min(batches, self.steps))
         return state._replace(batch_stats=sharding.place(fresh, whole))
 
