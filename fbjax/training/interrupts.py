@@ -1,9 +1,29 @@
-"""Lets a run finish its step and save before SIGTERM or Ctrl-C ends it."""
+"""Lets a run finish its step and save before SIGTERM, Ctrl-C or a time limit ends it."""
 
 import contextlib
+import contextvars
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
+
+_deadline = contextvars.ContextVar("deadline", default=math.inf)
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Any run inside it stops at its first step after this time."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def is_out_of_time() -> bool:
+    """Whether a `time_limit` has passed."""
+    return time.monotonic() >= _deadline.get()
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ from fbjax.saved_models import Model
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from fbjax.training.events import EventFile
-from fbjax.training.interrupts import deferred_interrupts
+from fbjax.training.interrupts import deferred_interrupts, is_out_of_time
 from fbjax.training.run_folder import is_finished, own_folder, save_model
 from fbjax.training.task import Task
 from fbjax.version import VERSION
@@ -139,7 +139,7 @@ class _Run:
                 if progress.step % self.settings.log_every == 0 or task.stage(progress) is None:
                     self._evaluate(bar)
                 may_stop = jax.process_count() == 1 or progress.step % _STEPS_TO_AGREE == 0
-                stopping = may_stop and sharding.on_any_host(bool(signals))
+                stopping = may_stop and sharding.on_any_host(bool(signals) or is_out_of_time())
                 due = progress.step % self.settings.checkpoint_every == 0
                 if stopping or due or task.stage(progress) is None:
                     self._save()
