@@ -13,8 +13,6 @@ from fbjax.data.batches import batch_positions
 from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
-from fbjax.networks.feedback.network import FeedbackClassifier
-from fbjax.networks.feedforward import FeedforwardClassifier
 from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.training.batch_statistics import count_batches, fresh_statistics
 
@@ -37,11 +35,11 @@ def stateless_top1(
     Returns:
       None for a user's own network, which need not accept an empty carry after its first step.
     """
-    if network.iterations == 1 or isinstance(network, FeedforwardClassifier):
-        scores = logits  # There is no state to turn off.
-    elif not isinstance(network, FeedbackClassifier):
+    if not network.has_state:
+        scores = logits
+    elif network.same_input is None:
         return None
-    elif network.config.same_input:
+    elif network.same_input:
         scores = logits[[0] * len(logits)]
     else:
         later = _later_logits(network, variables, pixels, train, test, batch_size)

@@ -83,6 +83,10 @@ class FeedforwardClassifier(ConfiguredNetwork):
         return len(self.config.exits) + 1
 
     @property
+    def has_state(self) -> bool:
+        return False
+
+    @property
     def auxiliary_heads(self) -> tuple[str, ...]:
         return tuple(f"aux{depth}" for depth in self.config.exits if self.config.aux_heads)
 

@@ -60,6 +60,16 @@ class StepNetwork(nn.Module):
         return 0
 
     @property
+    def has_state(self) -> bool:
+        """Whether the carry is a memory of earlier iterations, and not the next layer's input."""
+        return self.iterations > 1
+
+    @property
+    def same_input(self) -> bool | None:
+        """Whether all iterations see one image alike. None if any may refuse an empty carry."""
+        return None
+
+    @property
     def skippable(self) -> bool:
         """Whether every step ignores its carry, so that any of them can be left out."""
         return False

@@ -77,6 +77,10 @@ class FeedbackClassifier(RecurrentNetwork):
         return len(self.config.zooms)  # Each new zoom resizes the state.
 
     @property
+    def same_input(self) -> bool:
+        return self.config.same_input
+
+    @property
     def depths(self) -> dict[str, list[int]]:
         """Section 3.6: iteration t = 1, 2, ... is ready after n + i (t - 1) layers' time.
 
