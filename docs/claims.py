@@ -8,7 +8,10 @@ from docs.records import recorded
 
 _LARGE = 10  # Points. A short schedule can reorder networks that end up closer than this.
 _CHANCE = {"cifar": 100 / 100, "cars": 100 / 196}
-SEEDED = ("fb48", "fb48_last_only", "fb32", "fb32_curriculum")
+SEEDED = {
+    "small": ("fb48", "fb32", "fb32_curriculum"),
+    "medium": ("fb16_no_skip", "fb16_last_only"),
+}
 
 
 class Claim(NamedTuple):
@@ -28,6 +31,7 @@ class Claim(NamedTuple):
     depth: tuple[int, int] = (0, 0)
     large: bool = False
     suite: str = "cifar"
+    scale: str = "small"
 
 
 class Score(NamedTuple):
@@ -46,33 +50,35 @@ class Score(NamedTuple):
         return f"{self.mean:.1f}{spread}"
 
 
-def _by_seed(suite: str, run: str, key: str, depth: int) -> list[float]:
-    results = [each.results for each in recorded(f"{suite}_small", run)]
+def _by_seed(folder: str, run: str, key: str, depth: int) -> list[float]:
+    results = [each.results for each in recorded(folder, run)]
     place = results[0]["virtual_depth"].index(depth) if depth else -1
     return [100 * each[key][place] for each in results]
 
 
-def seed_deviation() -> float:
-    """Of the last top-1, pooled over the runs that have several seeds. It stands in for all."""
-    variances = [statistics.variance(_by_seed("cifar", run, "top1", 0)) for run in SEEDED]
-    return math.sqrt(statistics.mean(variances))
+def seed_deviation(scale: str = "small") -> float:
+    """Of the last top-1, pooled over the runs that have several seeds."""
+    runs = (_by_seed(f"cifar_{scale}", run, "top1", 0) for run in SEEDED[scale])
+    return math.sqrt(statistics.mean(statistics.variance(x) for x in runs if x[1:]))
 
 
-def score(suite: str, run: str, key: str = "top1", depth: int = 0) -> Score:
+def score(suite: str, run: str, key: str = "top1", depth: int = 0, scale: str = "small") -> Score:
     """The error covers the draw of the seeds and of the test images."""
-    seeds = _by_seed(suite, run, key, depth)
-    count = recorded(f"{suite}_small", run)[0].results["images"]["test"]
+    folder = f"{suite}_{scale}"
+    seeds = _by_seed(folder, run, key, depth)
+    count = recorded(folder, run)[0].results["images"]["test"]
     if key == "compliance":  # It is a share of the mistakes.
-        count *= 1 - statistics.mean(_by_seed(suite, run, "top1", depth)) / 100
+        count *= 1 - statistics.mean(_by_seed(folder, run, "top1", depth)) / 100
     mean = statistics.mean(seeds)
-    return Score(seeds, math.sqrt(seed_deviation() ** 2 / len(seeds) + mean * (100 - mean) / count))
+    deviation = max(seed_deviation(scale), statistics.stdev(seeds) if seeds[1:] else 0)
+    return Score(seeds, math.sqrt(deviation**2 / len(seeds) + mean * (100 - mean) / count))
 
 
 def scores(claim: Claim) -> tuple[Score, Score]:
     """Ours for the run that should be better, and for the other."""
     return (
-        score(claim.suite, claim.better, claim.key, claim.depth[0]),
-        score(claim.suite, claim.worse, claim.key, claim.depth[1]),
+        score(claim.suite, claim.better, claim.key, claim.depth[0], claim.scale),
+        score(claim.suite, claim.worse, claim.key, claim.depth[1], claim.scale),
     )
 
 
@@ -85,10 +91,14 @@ def _has_learned(suite: str, run: str) -> bool:
 
 def verdict(claim: Claim, better: Score, worse: Score) -> str:
     """By the rule that claims.md states."""
+    gap, margin = better.mean - worse.mean, 2 * math.hypot(better.error, worse.error)
+    if claim.scale == "medium":
+        if abs(gap) < margin:
+            return f"No difference, within {abs(gap) + margin:.1f} points"
+        return "Held" if gap > 0 else "Did not hold"
     if not all(_has_learned(claim.suite, run) for run in (claim.better, claim.worse)):
         return "Too short a run to tell; one has barely learned"
-    gap = better.mean - worse.mean
-    if abs(gap) < 2 * math.hypot(better.error, worse.error):
+    if abs(gap) < margin:
         return "Within noise"
     large = claim.large or (claim.paper and claim.paper[0] - claim.paper[1] >= _LARGE)
     if large and abs(gap) >= _LARGE / 2:
@@ -104,7 +114,24 @@ def _cars(text: str, better: str, worse: str, paper: tuple, key: str = "top1") -
     return Claim(text, better, worse, paper, key, suite="cars")
 
 
+def _table_4(text: str, depth: int, paper: tuple | None, key: str = "top1") -> Claim:
+    return Claim(text, "fb16_no_skip", "fb16_last_only", paper, key, (depth, depth), scale="medium")
+
+
 CLAIMS = {
+    "feedback": [
+        _table_4("The first answer is better with a loss at every iteration", 4, (67.94, 36.23)),
+        _table_4("So is the second", 8, (70.57, 62.14)),
+        _table_4("And the third", 12, (71.09, 67.99)),
+        _table_4("And the first answer's compliance", 4, None, "compliance"),
+        Claim(
+            "The last answer is better without",
+            "fb16_last_only",
+            "fb16_no_skip",
+            (71.34, 71.12),
+            scale="medium",
+        ),
+    ],
     "early": [
         _early("Figure 5: at depth 8, feedback beats a ResNet read by its final head", "resnet32"),
         _early("And by a head trained on the frozen ResNet", "resnet32_frozen_aux"),
@@ -121,21 +148,6 @@ CLAIMS = {
             key="compliance",
             depth=(8, 8),
         ),
-        Claim(
-            "Table 4: the first answer needs a loss at every iteration",
-            "fb48",
-            "fb48_last_only",
-            (67.94, 36.23),
-            depth=(12, 12),
-        ),
-        Claim(
-            "So does its compliance",
-            "fb48",
-            "fb48_last_only",
-            key="compliance",
-            depth=(12, 12),
-        ),
-        Claim("The last answer does not", "fb48_last_only", "fb48", (71.34, 71.12)),
     ],
     "structure": [
         Claim("Table 1: skip connections in time help", "fb16", "fb16_no_skip", (67.83, 67.37)),

@@ -80,7 +80,7 @@ def presets() -> Table:
 
 
 def verdicts(group: str) -> Table:
-    """Claims of Feedback Networks, beside what the small studies found."""
+    """Claims of Feedback Networks, beside what the studies found."""
     rows = []
     for claim in claims.CLAIMS[group]:
         ours = claims.scores(claim)
@@ -89,17 +89,43 @@ def verdicts(group: str) -> Table:
         rows.append(
             [claim.text, runs, paper, "{} vs {}".format(*ours), claims.verdict(claim, *ours)]
         )
-    return Table("", ["Claim", "Runs", "The paper", "Ours, at small scale", "Verdict"], rows)
+    return Table(
+        "", ["Claim", "Runs", "The paper", f"Ours, at {claim.scale} scale", "Verdict"], rows
+    )
 
 
 def noise() -> Table:
     """The runs that have several seeds."""
     rows = [
         [f"`{run}`", ", ".join(f"{x:.1f}" for x in claims.score("cifar", run).seeds)]
-        for run in claims.SEEDED
+        for run in claims.SEEDED["small"]
     ]
     rows.append(["Pooled deviation", f"{claims.seed_deviation():.2f}"])
     return Table("", ["Run", "Last top-1 of seeds 0, 1 and 2"], rows)
+
+
+def state() -> Table:
+    """`tools.state` on the first seed of the runs around Table 4."""
+    rows = []
+    for path, found in measurement("state").items():
+        folder, run, _ = path.split("/")
+        scores = (
+            ", ".join(f"{100 * x:.{digits}f}" for x in found[key])
+            for key, digits in (("val_top1", 1), ("shared_val_top1", 1), ("change", 0))
+        )
+        rows.append([f"`{run}`", f"{recorded(folder, run)[0].results['steps']:,}", *scores])
+    header = ["Run", "Steps", "Top-1", "With shared statistics", "Change in the features"]
+    return Table("", header, rows)
+
+
+def rates() -> Table:
+    """The last validation top-1 at each rate that was tried."""
+    runs = recorded("pilots_small", *suite("pilots").runs_of("rates", "small"))
+    rows: dict[str, list[str]] = {}
+    for run in runs:
+        rows.setdefault(run.settings["network"], []).append(percent(run.results["val_top1"][-1]))
+    tried = dict.fromkeys(f"{run.settings['learning_rate']:g}" for run in runs)
+    return Table("", ["Rate", *tried], [[f"`{name}`", *row] for name, row in rows.items()])
 
 
 def _ends(run: str, *keys: str) -> list[str]:
