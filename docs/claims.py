@@ -59,7 +59,7 @@ def _by_seed(folder: str, run: str, key: str, depth: int) -> list[float]:
 def seed_deviation(scale: str = "small") -> float:
     """Of the last top-1, pooled over the runs that have several seeds."""
     runs = (_by_seed(f"cifar_{scale}", run, "top1", 0) for run in SEEDED[scale])
-    return math.sqrt(statistics.mean(statistics.variance(x) for x in runs if x[1:]))
+    return math.sqrt(statistics.mean(map(statistics.variance, runs)))
 
 
 def score(suite: str, run: str, key: str = "top1", depth: int = 0, scale: str = "small") -> Score:
