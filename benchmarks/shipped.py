@@ -114,13 +114,11 @@ def main(arguments: list[str]) -> None:
     test = data.test
     images = test.read(np.arange(len(test)))
     classes = np.array(fbjax.load("cifar100").class_names)[test.labels]
-    digits = np.random.default_rng(0).integers(0, 10, 1000)
     results = {
         "anytime": _anytime(images, test.labels),
         "stateless_top1": _stateless(data),
         "files": [_files(images[:count], classes[:count]) for count in (1000, 10_000)],
         "start_up_seconds": _start_up(),
-        "sort_1000_seconds": _seconds(fbjax.load("sorter").sort, digits),
         "hardware": runtime.describe_devices(),
     }
     print(json.dumps(results, indent=1))

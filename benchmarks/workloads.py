@@ -11,7 +11,8 @@ from benchmarks.worker import Worker
 from experiments.command import preset_settings
 from fbjax.classification.trainer import Classification
 from fbjax.layers.attention import product
-from fbjax.modular.sorting.trainer import Sorting
+from fbjax.modular.sorting.sorter import sorting_problem
+from fbjax.modular.trainer import Teaching
 from fbjax.runtime import tuned_jit
 from fbjax.training import loop, sharding
 
@@ -57,9 +58,8 @@ def prediction(batch: int, *flags: str) -> Workload:
 
 def sorter_training(module: str) -> Workload:
     """A step of one module of `sort_modular`."""
-    return _stepping(
-        Sorting(preset_settings(fbjax.SorterSettings, "--preset=sort_modular")), (module,)
-    )
+    settings = preset_settings(fbjax.SorterSettings, "--preset=sort_modular")
+    return _stepping(Teaching(settings, sorting_problem(settings.lessons)), (module,))
 
 
 def matrix_product(dtype: str, convolutional: bool) -> Workload:

@@ -11,7 +11,7 @@ from experiments.command import preset_settings
 from fbjax.classification import report as classification
 from fbjax.classification.pretrained.report import AXES, trade_off_lines
 from fbjax.data.framing import Framing
-from fbjax.modular.sorting import report as sorting
+from fbjax.modular import report as sorting
 from fbjax.networks.building import build_network
 from fbjax.networks.cost import count_macs
 from fbjax.report import charts

@@ -120,12 +120,17 @@ def state() -> Table:
 
 def rates() -> Table:
     """The last validation top-1 at each rate that was tried."""
-    runs = recorded("pilots_small", *suite("pilots").runs_of("rates", "small"))
-    rows: dict[str, list[str]] = {}
-    for run in runs:
-        rows.setdefault(run.settings["network"], []).append(percent(run.results["val_top1"][-1]))
-    tried = dict.fromkeys(f"{run.settings['learning_rate']:g}" for run in runs)
-    return Table("", ["Rate", *tried], [[f"`{name}`", *row] for name, row in rows.items()])
+    found: dict[tuple[str, int], dict[float, str]] = {}
+    for scale in ("small", "medium"):
+        for run in recorded(f"pilots_{scale}", *suite("pilots").runs_of("rates", scale)):
+            scores = found.setdefault((run.settings["network"], run.results["steps"]), {})
+            scores[run.settings["learning_rate"]] = percent(run.results["val_top1"][-1], 1)
+    tried = sorted({rate for scores in found.values() for rate in scores})
+    rows = [
+        [f"`{network}`", f"{steps:,}", *(scores.get(rate, "") for rate in tried)]
+        for (network, steps), scores in found.items()
+    ]
+    return Table("", ["Network", "Steps", *(f"Rate {rate:g}" for rate in tried)], rows)
 
 
 def _ends(run: str, *keys: str) -> list[str]:
@@ -323,7 +328,8 @@ def sorting_study() -> Table:
         return f"{middle} ({min(values):{form}} to {max(values):{form}})" if values[1:] else middle
 
     rows = []
-    for name in suite("sorting").runs:
+    studies = (suite("sorting").runs_of(x, "small") for x in ("regimes", "rate", "sampling"))
+    for name in dict.fromkeys(name for study in studies for name in study):
         runs = recorded("sorting_small", name)
         results, length = [run.results for run in runs], runs[0].settings["length"]
         shares = [each["accuracy_by_length"] for each in results]

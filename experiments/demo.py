@@ -6,8 +6,8 @@ python -m experiments.demo [--workdir=runs/demo]
 from pathlib import Path
 
 import fbjax
+from experiments.agent_predictions import describe_move
 from experiments.command import run
-from experiments.predictions import describe_move
 from experiments.training_command import TrainingCommand
 from fbjax.classification.datasets.digits import load_digits
 

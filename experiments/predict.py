@@ -1,4 +1,4 @@
-"""Names what is in photos. It also runs pose estimators, and sorters on digits.
+"""Names what is in photos. It also runs pose estimators, sorters and adders.
 
 Usage: fbjax predict [--model=M] FILE_OR_FOLDER...
 
@@ -22,7 +22,7 @@ def _build_command() -> Command:
     command.flag("top", int, 1, "List this many classes for each image.")
     command.flag("csv", bool, False, "Print CSV instead of a table.")
     command.flag("json", bool, False, "Print JSON instead of a table.")
-    command.flag("trace", bool, False, "Show every iteration of a classifier, or step of a sorter.")
+    command.flag("trace", bool, False, "Show every iteration of a classifier, or step of an agent.")
     classify_flags.define(command)
     classify_flags.define_precision(command)
     return command
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
         require(inputs, "Name at least one image file or folder. See --help.")
         require(any(map(os.path.lexists, inputs)), f"There is no file or folder {inputs[0]}.")
 
-    from experiments import predictions  # Only now, since it imports JAX.
+    from experiments import agent_predictions, predictions  # Only now, since they import JAX.
 
     model = fbjax.load(values.model or "imagenet")
     for name in (
@@ -46,7 +46,9 @@ def main(arguments: list[str]) -> int:
     ):
         require(not values[name].present, f"--{name} is for classifiers only.")
     if isinstance(model, fbjax.Sorter):
-        return predictions.sort(model, inputs, values)
+        return agent_predictions.sort(model, inputs, values)
+    if isinstance(model, fbjax.Adder):
+        return agent_predictions.add(model, inputs, values)
     require(inputs, "Name at least one image file or folder.")
     if isinstance(model, fbjax.PoseEstimator):
         return predictions.find_joints(model, inputs, values)

@@ -1,9 +1,7 @@
-"""What `experiments.predict` does with each kind of model."""
+"""What `experiments.predict` does with classifiers and pose estimators."""
 
 import collections
 import itertools
-import json
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,7 +17,6 @@ from fbjax.classification.policy import Request
 from fbjax.data.image_files import display_name, expand_folders
 from fbjax.data.inputs import readable_files
 from fbjax.errors import DataError, printable, require
-from fbjax.modular.sorting.sorter import Move, Sorter
 from fbjax.pose.estimator import PoseEstimator
 
 _FILES_IN_A_DEADLINE, _FILES_IN_A_TRACE = 1024, 128
@@ -145,27 +142,3 @@ def find_joints(model: PoseEstimator, inputs: list[str], values: Any) -> int:
                 print(f"  {name:<14}  x {x:7.1f}  y {y:7.1f}", flush=True)
     show_skipped(skipped)
     return 1 if skipped else 0
-
-
-def describe_move(move: Move) -> str:
-    """One line of a trace."""
-    digits = " ".join("_" if digit < 0 else str(digit) for digit in move.digits)
-    return f"{move.action:<5} {digits}   A={move.a} B={move.b}"
-
-
-def sort(model: Sorter, inputs: list[str], values: Any) -> int:
-    """Prints a sorter's result."""
-    words = re.findall(r"[^\s,\[\]]+", " ".join(inputs))
-    digits: list[Any] = [
-        int(word) if re.fullmatch(r"-?[0-9]{1,9}", word) else word for word in words
-    ]
-    moves = model.trace(digits) if values.trace else []
-    if not values.json:
-        sys.stdout.writelines(describe_move(move) + "\n" for move in moves)
-    result = model.run(digits)
-    if values.json:
-        trace = {"trace": [move._asdict() for move in moves]} if values.trace else {}
-        print(json.dumps({"input": digits, "output": result, **trace}))
-    else:
-        print(*result)
-    return 0

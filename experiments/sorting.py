@@ -5,7 +5,7 @@ python -m experiments.sorting --workdir=runs/sort [--preset=NAME] [--length=N]
 
 from experiments.command import run
 from experiments.training_command import TrainingCommand
-from fbjax.modular.sorting.learner import SorterSettings
+from fbjax.modular.sorting.settings import SorterSettings
 from fbjax.modular.sorting.trainer import train_sorter
 
 

@@ -1,7 +1,7 @@
 """Finding and opening a shipped or a saved model, of whatever task."""
 
 from pathlib import Path
-from typing import ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import flax.linen as nn
 
@@ -29,8 +29,8 @@ class Model(Protocol):
         """Writes a folder for `fbjax.load`."""
 
     @classmethod
-    def _restore(cls, bundle: storage.Bundle, folder: Path, network: nn.Module | None) -> Self:
-        """Undoes `save`. `network` is a user's own, if they passed one."""
+    def _restore(cls, bundle: storage.Bundle, folder: Path, code: Any, /) -> Self:
+        """Undoes `save`. `code` is a user's own network or problem, if they passed one."""
 
 
 M = TypeVar("M", bound=Model)
@@ -70,7 +70,8 @@ def read_model(model: str | Path, kind: type[Model] | None = None) -> tuple[stor
     if not found:
         raise StorageError(f"{folder} is not a model that this fbjax knows.")
     if kind and found != kind.KIND:
-        raise SettingsError(f"{model} is a {found}, and a {kind.KIND} is needed here.")
+        article = "an" if found[0] in "aeiou" else "a"
+        raise SettingsError(f"{model} is {article} {found}, and a {kind.KIND} is needed here.")
     return bundle, folder
 
 

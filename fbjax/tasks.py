@@ -9,7 +9,10 @@ import flax.linen as nn
 
 from fbjax.classification.classifier import Classifier
 from fbjax.errors import StorageError, require
+from fbjax.modular.addition.adder import Adder
+from fbjax.modular.problem import Problem
 from fbjax.modular.sorting.sorter import Sorter
+from fbjax.modular.trained import TrainedAgent
 from fbjax.paths import local_path
 from fbjax.pose.estimator import PoseEstimator
 from fbjax.report.saved_run import SavedRun
@@ -23,7 +26,9 @@ if TYPE_CHECKING:
 _TASKS: dict[str, tuple[type[Model], str]] = {
     "classification": (Classifier, "fbjax.classification.report"),
     "pose": (PoseEstimator, "fbjax.pose.report"),
-    "sorting": (Sorter, "fbjax.modular.sorting.report"),
+    "sorting": (Sorter, "fbjax.modular.report"),
+    "addition": (Adder, "fbjax.modular.report"),
+    "agent": (TrainedAgent, "fbjax.modular.report"),
 }
 
 
@@ -34,21 +39,29 @@ def load(model: Literal["sorter"]) -> Sorter: ...
 @overload
 def load(model: str | Path, *, network: nn.Module) -> Classifier: ...
 @overload
-def load(model: str | Path, *, network: None = None) -> Classifier | PoseEstimator | Sorter: ...
-def load(model: str | Path, *, network: nn.Module | None = None) -> Any:
+def load(model: str | Path, *, problem: Problem) -> TrainedAgent: ...
+@overload
+def load(
+    model: str | Path, *, network: None = None
+) -> Classifier | PoseEstimator | Sorter | Adder: ...
+def load(
+    model: str | Path, *, network: nn.Module | None = None, problem: Problem | None = None
+) -> Any:
     """Opens a shipped model by name, a run's folder, or a folder that `save` wrote.
 
     Args:
       model: For a folder that has a shipped model's name, write './name'.
       network: If the model was trained with a network of your own, that network again.
+      problem: If `train_agent` trained it, that problem again.
 
     Returns:
-      A `Classifier`, a `PoseEstimator` or a `Sorter`.
+      A `Classifier`, a `PoseEstimator`, a `Sorter`, an `Adder` or a `TrainedAgent`.
     """
-    bundle, folder = read_model(model)
+    require(network is None or problem is None, "Give a network or a problem, and not both.")
+    bundle, folder = read_model(model, None if problem is None else TrainedAgent)
     for kind, _ in _TASKS.values():
         if bundle.description["kind"] == kind.KIND:
-            return kind._restore(bundle, folder, network)
+            return kind._restore(bundle, folder, network if problem is None else problem)
     raise StorageError(f"{folder} is not a model that this fbjax knows.")
 
 

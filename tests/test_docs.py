@@ -1,3 +1,4 @@
+import inspect
 import re
 
 import pytest
@@ -43,4 +44,5 @@ def test_the_members_on_the_api_page_exist(tiny_run):
     assert len(rows) > 10
     for name, *members in rows:
         owner = fbjax.load(models[name]) if name in models else getattr(fbjax, name)
-        assert set(members) <= {*dir(owner), *getattr(owner, "__annotations__", ())}, name
+        fields = (x for cls in getattr(owner, "__mro__", ()) for x in inspect.get_annotations(cls))
+        assert set(members) <= {*dir(owner), *fields}, name

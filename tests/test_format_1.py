@@ -12,7 +12,8 @@ import pytest
 
 import fbjax
 from fbjax import storage
-from fbjax.modular.sorting.trainer import Sorting
+from fbjax.modular.sorting.sorter import sorting_problem
+from fbjax.modular.trainer import Teaching
 from fbjax.settings import from_dict, from_flat
 from fbjax.training.checkpoints import restore_checkpoint
 from tests import stick_people, tiny, untidy
@@ -62,10 +63,20 @@ def test_the_states_of_the_other_optimisers_restore(tmp_path, caplog):
     assert "Resuming from step 45" in caplog.text
 
     saved = storage.read_json(FOLDER / "sorting/settings.json")["settings"]
-    fresh = Sorting(from_dict(fbjax.SorterSettings, saved)).initial_state(jax.random.key(0))
+    settings = from_dict(fbjax.SorterSettings, saved)
+    fresh = Teaching(settings, sorting_problem(settings.lessons)).initial_state(jax.random.key(0))
     folder = shutil.copytree(FOLDER / "sorting/checkpoints", tmp_path / "sorting")
     _, progress = restore_checkpoint(folder, fresh)
     assert progress.step == storage.read_json(FOLDER / "sorting/results.json")["steps"]
+
+
+@pytest.mark.parametrize("regime", ["modular", "monolithic"])
+def test_the_papers_sorter_has_the_arrays_that_its_checkpoints_had(regime):
+    settings = fbjax.SorterSettings(regime=regime)  # Such a checkpoint is too large to keep here.
+    task = Teaching(settings, sorting_problem(settings.lessons))
+    arrays = storage.flatten_by_name(jax.eval_shape(task.initial_state, jax.random.key(0)))
+    released = json.loads((FOLDER / "paper_sorter.json").read_text())[regime]
+    assert {name: f"{x.dtype}{list(x.shape)}" for name, x in arrays.items()} == released
 
 
 def test_a_model_that_was_saved_under_a_bracket_is_recovered():

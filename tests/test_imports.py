@@ -48,6 +48,16 @@ def test_only_the_networks_folder_names_a_family():
             assert not modules & {name[2] for name in names}, path
 
 
+def test_sorting_and_addition_are_taught_through_public_names():
+    shared = {"Perceptron", "pointer_operator", "everything", "record_one"}  # None of them trains.
+    for problem in ("sorting", "addition"):
+        for path in (PACKAGE / "modular" / problem).glob("*.py"):
+            for name in imported_by(path):
+                assert name[:2] != ["fbjax", "training"], path
+                if name[:2] == ["fbjax", "modular"] and name[2] != problem:
+                    assert name[-1] in {*fbjax.__all__, *shared}, path
+
+
 def test_every_public_name_exists_and_is_documented():
     assert all(getattr(fbjax, name).__doc__ for name in fbjax.__all__)
 
@@ -78,7 +88,7 @@ assert_type(model, fbjax.Classifier)
 assert_type(model.classify([]).names, list[str | None])
 assert_type(fbjax.load("sorter").sort([2, 1]), list[int])
 assert_type(fbjax.load("run", network=nn.Dense(2)), fbjax.Classifier)
-assert_type(fbjax.load("run"), fbjax.Classifier | fbjax.PoseEstimator | fbjax.Sorter)
+assert_type(fbjax.load("run"), fbjax.Classifier | fbjax.PoseEstimator | fbjax.Sorter | fbjax.Adder)
 model.clasify([])
 fbjax.lode("run")
 fbjax.Architecture(iterations="3")

@@ -19,11 +19,13 @@ from fbjax.errors import NotHaltedError, require
 Representation = Any
 
 
-def _everything(representation: Representation) -> Representation:
+def everything(representation: Representation) -> Representation:
+    """The default selective input."""
     return representation
 
 
-def _replace(representation: Representation, output: Any) -> Representation:
+def replace(representation: Representation, output: Any) -> Representation:
+    """The default selective update."""
     return output
 
 
@@ -39,8 +41,8 @@ class Operator:
     """
 
     function: Callable[[Any], Any]
-    select: Callable[[Representation], Any] = _everything
-    update: Callable[[Representation, Any], Representation] = _replace
+    select: Callable[[Representation], Any] = everything
+    update: Callable[[Representation, Any], Representation] = replace
     succeeded: Callable[[Any], Any] = lambda output: True
 
     def attempt(self, representation: Representation) -> tuple[Representation, jax.Array]:
@@ -65,7 +67,7 @@ class Controller:
     """
 
     policy: Callable[[Any, Any], tuple[Any, jax.Array]]
-    digest: Callable[[Representation], Any] = _everything
+    digest: Callable[[Representation], Any] = everything
     memory: Any = ()
 
 
@@ -155,13 +157,28 @@ class Agent:
         Under `vmap`, say that it is `mapped`. Every operator runs there in any case, and a
         `switch` would also copy each one's weights for every problem.
         """
-        attempts = [each.attempt for each in (*self.operators.values(), Operator(_everything))]
+        attempts = [each.attempt for each in (*self.operators.values(), Operator(everything))]
         if not mapped:
             return lax.switch(action, attempts, representation)
         results = (attempt(representation) for attempt in attempts)
         return jax.tree.map(lambda *each: lax.select_n(action, *each), *results)
 
-    def _step(self, state: _RolloutState, mapped: bool = True) -> tuple[_RolloutState, jax.Array]:
+    def _apply_in_place(self, action: jax.Array, representation: Representation) -> tuple:
+        """`apply`, with each operator in a loop that runs once or not at all.
+
+        XLA copies every array that passes through a `switch`, and none that passes through a loop.
+        """
+
+        def once(operator: Operator, state: tuple) -> tuple:
+            return False, operator.attempt(state[1][0])
+
+        result = representation, jnp.array(True)
+        for index, operator in enumerate(self.operators.values()):
+            body = functools.partial(once, operator)
+            _, result = lax.while_loop(lambda state: state[0], body, (action == index, result))
+        return result
+
+    def _step(self, state: _RolloutState, apply: Callable) -> tuple[_RolloutState, jax.Array]:
         embedding = self.controller.digest(state.representation)
         memory, scores = self.controller.policy(state.memory, embedding)
         halt = len(self.operators)
@@ -170,7 +187,7 @@ class Agent:
             f"The policy must score {', '.join(self.actions)}, but gives shape {scores.shape}.",
         )
         action = jnp.where(state.running, scores.argmax(), halt)
-        representation, succeeded = self.apply(action, state.representation, mapped)
+        representation, succeeded = apply(action, state.representation)
         halted = state.halted | (state.running & (action == halt))
         running = state.running & ~halted & succeeded
         return _RolloutState(
@@ -182,8 +199,9 @@ class Agent:
 
         def advance(states: _RolloutState) -> tuple[_RolloutState, jax.Array]:
             if count == 1:  # Under `vmap` every operator runs, and one's result is kept.
-                return _repeated(self._step(_first(states), mapped=False), 1)
-            return jax.vmap(self._step)(states)
+                return _repeated(self._step(_first(states), self.apply), 1)
+            mapped = functools.partial(self.apply, mapped=True)
+            return jax.vmap(lambda state: self._step(state, mapped))(states)
 
         def rest(states: _RolloutState) -> tuple[_RolloutState, jax.Array]:
             return states, jnp.full(count, len(self.operators), int)
@@ -212,11 +230,42 @@ class Agent:
         require(step_limit >= 1, f"step_limit must be at least 1, not {step_limit}.")
         return self._jitted_run(representations, step_limit, record)
 
+    @functools.cached_property
+    def _jitted_solve(self) -> Any:
+        def solve(representation: Representation, limit: jax.Array) -> tuple:
+            start = representation, self.controller.memory, True, False, jnp.int32(0)
+            return lax.while_loop(
+                lambda pair: pair[0].running & (pair[0].steps < limit),
+                lambda pair: self._step(pair[0], self._apply_in_place),
+                (_RolloutState(*start), 0),  # type: ignore[arg-type]
+            )
+
+        return jax.jit(solve)
+
+    def solve(self, representation: Representation, step_limit: int) -> Representation:
+        """The result of one problem, or a `NotHaltedError`.
+
+        It keeps no history and updates arrays in place, so a step costs only what its operator
+        reads and writes. Unlike `run`, it cannot be traced by `jit` or `grad`.
+        """
+        require(step_limit >= 1, f"step_limit must be at least 1, not {step_limit}.")
+        last, action = self._jitted_solve(representation, min(step_limit, 2**31 - 1))
+        if last.running:
+            raise NotHaltedError(
+                f"The agent did not halt within {step_limit:,} steps. So there is no result."
+            )
+        if not last.halted:
+            raise NotHaltedError(
+                f"The operator {self.actions[action]!r} failed at step {last.steps}. So there is "
+                "no result."
+            )
+        return last.representation
+
     def as_operator(
         self,
         step_limit: int,
-        select: Callable[[Representation], Any] = _everything,
-        update: Callable[[Representation, Any], Representation] = _replace,
+        select: Callable[[Representation], Any] = everything,
+        update: Callable[[Representation, Any], Representation] = replace,
     ) -> Operator:
         """Wraps this agent for use in another. If it has no result, the operator fails."""
         return Operator(
@@ -225,3 +274,8 @@ class Agent:
             lambda outer, run: update(outer, run.representations),
             lambda run: run.halted,
         )
+
+
+def record_one(agent: Agent, representation: Representation, step_limit: int, record: Any) -> Run:
+    """`Agent.run` on one problem, as NumPy arrays without the batch axis."""
+    return _first(jax.device_get(agent.run(_repeated(representation, 1), step_limit, record)))

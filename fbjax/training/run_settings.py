@@ -11,7 +11,7 @@ class RunSettings(Settings):
 
     seed: int = setting(0, "Seeds the weights and the batches.", at_least=0, at_most=2**31 - 1)
     steps: int = setting(
-        0, "The run's length; 0 for `epochs`, or until a sorter converges.", at_least=0
+        0, "The run's length; 0 for `epochs`, or until an agent converges.", at_least=0
     )
     checkpoint_every: int = setting(200, "Steps between checkpoints.", at_least=1)
     log_every: int = setting(200, "Steps between validations.", at_least=1)

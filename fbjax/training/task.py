@@ -29,7 +29,7 @@ class Task(abc.ABC):
       steps: The run's length, or None if the task stops when it has converged.
     """
 
-    name: ClassVar[str]
+    name: str
     report: Section
     headline: ClassVar[tuple[str, ...]]
     settings: RunSettings

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fbjax
-from experiments import cars, cifar, images, pose, predict, report, sorting
+from experiments import addition, cars, cifar, images, pose, predict, report, sorting
 from experiments.command import CONFIGS
 from tests import tiny
 from tests.presets import preset
@@ -44,7 +44,7 @@ def test_help_shows_the_values_of_the_preset(capsys):
     assert "over all devices. [64]" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("module", [cars, cifar, images, pose, sorting])
+@pytest.mark.parametrize("module", [addition, cars, cifar, images, pose, sorting])
 def test_help_is_short_and_every_preset_parses(module, capsys):
     parsed = module.build_command()
     with pytest.raises(SystemExit):
@@ -53,6 +53,7 @@ def test_help_is_short_and_every_preset_parses(module, capsys):
     for name in parsed.preset_names():
         parsed.parse([f"--preset={name}", "--workdir=unused"])
         kinds = {sorting: fbjax.SorterSettings, pose: fbjax.PoseSettings}
+        kinds[addition] = fbjax.AdderSettings
         if name.startswith("photos"):
             assert (parsed.pretrained() == fbjax.PretrainedSettings()) == (name == "photos")
         else:

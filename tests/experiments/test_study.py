@@ -16,6 +16,7 @@ from tests import tiny
 from tests.presets import SUITES
 
 SETTINGS = {"pose": fbjax.PoseSettings, "sorting": fbjax.SorterSettings}
+SETTINGS["addition"] = fbjax.AdderSettings
 
 
 def settings_of(suite, run, scale):

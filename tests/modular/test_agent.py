@@ -77,3 +77,12 @@ def test_a_failed_operator_is_named_even_at_the_last_step():
         fbjax.NotHaltedError, match=r"1 of 3 problems: first 'triple', at step 2.* on 2 of 3"
     ):
         run.results()
+
+
+def test_solve_gives_one_result_or_says_why_there_is_none():
+    assert COLLATZ.solve(jnp.array(27), 112) == 1
+    with pytest.raises(fbjax.NotHaltedError, match="within 111 steps"):
+        COLLATZ.solve(jnp.array(27), 111)
+    triple = Operator(lambda n: 3 * n + 1, succeeded=lambda n: n < 99)
+    with pytest.raises(fbjax.NotHaltedError, match="'triple' failed at step 2"):
+        Agent(dict(COLLATZ.operators, triple=triple), COLLATZ.controller).solve(jnp.array(82), 2)

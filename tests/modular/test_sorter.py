@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fbjax
-from fbjax.modular.sorting.designs import MODULES
+from fbjax.modular.sorting.settings import MODULES
+from fbjax.modular.sorting.sorter import sorting_problem
 
 SORTER = fbjax.load("sorter")
 
@@ -15,7 +16,8 @@ SORTER = fbjax.load("sorter")
 def changed(module, change):
     modules = jax.tree.map(np.array, SORTER.modules)
     change(modules[module].get("policy", modules[module])["output"])
-    return fbjax.Sorter("local", "sort", 10, modules)
+    problem = sorting_problem(fbjax.Lessons(design="local"))
+    return problem.model(problem, 10, modules)
 
 
 def test_the_shipped_sorter_is_right_on_every_possible_input():

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -7,9 +9,10 @@ from hypothesis import strategies as st
 
 import fbjax
 from fbjax import Tape
-from fbjax.modular.sorting import reference, sampling
+from fbjax.modular.sorting import recurrent, reference, reward, sampling
+from fbjax.modular.sorting.tape import Cells
 
-ALGORITHM = {goal: reference.agent(goal) for goal in reference.GOALS}
+ALGORITHM = {x: recurrent.problem(fbjax.Lessons(goal=x)).teacher({}) for x in reference.GOALS}
 LISTS = st.lists(st.integers(0, 9), min_size=2, max_size=10)
 
 
@@ -51,7 +54,8 @@ def test_learned_and_ordinary_parts_mix():
 
 @pytest.mark.parametrize("accuracy", [None, 0.0, 0.4, 1.0])
 def test_lengths_follow_their_distribution(accuracy):
-    lengths = np.asarray(sampling.sample_lengths(jax.random.key(0), 20_000, 10, accuracy))
+    lessons = fbjax.Curriculum(sampling="uniform" if accuracy is None else "beta")
+    lengths = np.asarray(lessons.sample_lengths(jax.random.key(0), 20_000, accuracy))
     shape = (1, 1) if accuracy is None else (1 + accuracy, 2 - accuracy)
     expected = np.diff(scipy.stats.beta.cdf(np.linspace(0, 1, 10), *shape))
     np.testing.assert_allclose(np.bincount(lengths) / len(lengths), [0, 0, *expected], atol=0.012)
@@ -63,3 +67,28 @@ def test_noise_blurs_a_tape_and_leaves_it_readable():
     assert 0.1 < abs(noisy.a - tape.a).max() <= 0.4
     assert abs(noisy.digits - tape.digits).max() > 0.1
     jax.tree.map(np.testing.assert_array_equal, noisy.read(), tape.read())
+
+
+def padded(digits):
+    return np.array(digits + [-1] * (11 - len(digits)))
+
+
+@given(LISTS)
+def test_the_answer_is_pythons(digits):
+    for goal, wanted in (("sort", sorted(digits)), ("reverse", digits[::-1])):
+        np.testing.assert_array_equal(reference.answer(goal, padded(digits)), padded(wanted))
+        assert reference.is_answer(goal, padded(digits), padded(digits)) == (digits == wanted)
+
+
+@given(LISTS, st.randoms())
+def test_the_reward_is_the_one_in_the_manual(before, random):
+    def disorder(digits):
+        return sum(x > y for x, y in itertools.combinations(digits, 2))
+
+    def earned(action, after):
+        return reward.reward(Cells(padded(before), 0, 1), action, Cells(padded(after), 0, 1))
+
+    after = random.sample(before, len(before))
+    progress = (disorder(before) - disorder(after)) / len(before)
+    assert earned(reference.SWAP, after) == pytest.approx(progress - 0.002, abs=1e-6)
+    assert earned(reference.EOP, before) == pytest.approx((before == sorted(before)) - 0.002)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.modular.sorting import losses
-from fbjax.modular.sorting.designs import MODULES, initial_params
+from fbjax.modular import losses
+from fbjax.modular.sorting import recurrent
+from fbjax.modular.sorting.settings import MODULES
 from tests.presets import preset
 
 
@@ -38,6 +39,15 @@ def test_the_papers_sorter_learns_short_lists_and_resumes_exactly(tmp_path):
     chex.assert_trees_all_equal(fbjax.load(resumed).modules, fbjax.load(whole).modules)
 
 
+@pytest.mark.slow
+def test_a_controller_learns_to_sort_from_reward(tmp_path):
+    results = train(tmp_path, "sort_reward")
+    assert results["converged"] and "mistakes" not in results
+    sorter = fbjax.load(tmp_path)
+    lists = np.random.default_rng(0).integers(0, 10, (100, 20)).tolist()
+    assert sum(sorter.sort(digits) == sorted(digits) for digits in lists) >= 97
+
+
 def test_a_run_that_hits_its_time_limit_has_not_converged(tmp_path):
     flags = ("--regime=staged", "--length=2", "--time_limit=0", "--log_every=2")
     results = train(tmp_path, "sort_local", *flags)
@@ -46,9 +56,10 @@ def test_a_run_that_hits_its_time_limit_has_not_converged(tmp_path):
 
 def test_the_monolithic_gradient_reaches_every_module():
     def gradients(key):
-        params = {name: initial_params("paper", name, key) for name in MODULES}
+        problem = recurrent.problem(fbjax.Lessons())
+        params = {name: problem.initial_params(name, key) for name in MODULES}
         loss = jax.grad(losses.monolithic_loss, argnums=1, has_aux=True)
-        return loss(fbjax.Lessons(length=3), params, key, np.full(4, 3))[0]
+        return loss(problem, params, key, np.full(4, 3), 3)[0]
 
     for name, leaves in jax.jit(gradients)(jax.random.key(0)).items():
         assert all(0 < abs(leaf).max() < np.inf for leaf in jax.tree.leaves(leaves)), name

@@ -11,7 +11,8 @@ import fbjax
 from experiments import hosts
 from fbjax import storage
 from fbjax.classification.trainer import Classification
-from fbjax.modular.sorting.trainer import Sorting
+from fbjax.modular.sorting.sorter import sorting_problem
+from fbjax.modular.trainer import Teaching
 from fbjax.training import loop
 from tests import tiny
 from tests.presets import preset
@@ -99,7 +100,8 @@ def classification(stage=range(3), **changes):
 
 
 def sorting(name, *stage):
-    return Sorting(preset(fbjax.SorterSettings, name, "--length=3")), stage, ()
+    settings = preset(fbjax.SorterSettings, name, "--length=3")
+    return Teaching(settings, sorting_problem(settings.lessons)), stage, ()
 
 
 TASKS = {
@@ -109,6 +111,7 @@ TASKS = {
     ),
     "light gates, one zoom": lambda: classification(range(1, 2), zooms=(0.5, 2)),
     "modular": lambda: sorting("sort_modular", "swap", "controller"),
+    "reward": lambda: sorting("sort_reward", "controller"),
     "monolithic": lambda: sorting("sort_monolithic", "monolithic"),
 }
 

@@ -1,7 +1,8 @@
 """A sorter that sees only the cells at its pointers, so that no part of it depends on length.
 
 Every decision is a network's. The selective parts, written by hand, fetch the cells and round
-what they write back, which keeps the tape discrete.
+what they write back. So a pointer network sees one of 2 inputs, `swap` one of 100, and the
+controller one of 2,000, and the proof can try them all.
 """
 
 from typing import Any
@@ -11,25 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.modular.agent import Controller
+from fbjax.modular.agent import Agent, Controller, Operator
+from fbjax.modular.pointer import Perceptron, pointer_operator
+from fbjax.modular.problem import LearnedController, LearnedOperator, Problem
 from fbjax.modular.sorting import reference
-from fbjax.modular.sorting.learned import LearnedOperator
 from fbjax.modular.sorting.reference import ACTIONS, Observation
-from fbjax.modular.sorting.tape import DIGITS, Tape
+from fbjax.modular.sorting.reward import reward
+from fbjax.modular.sorting.sampling import sample_list, sample_midway
+from fbjax.modular.sorting.tape import DIGITS, Cells, Tape
 
 LONGEST = 2000
-_UNITS = 64
-
-
-class Perceptron(nn.Module):
-    """One hidden layer, from any small array to logits of the given shape."""
-
-    shape: tuple[int, ...]
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        hidden = nn.relu(nn.Dense(_UNITS, name="hidden")(x.ravel()))
-        return nn.Dense(int(np.prod(self.shape)), name="output")(hidden).reshape(self.shape)
 
 
 class ControllerNetwork(nn.Module):
@@ -42,57 +34,70 @@ class ControllerNetwork(nn.Module):
         return Perceptron((ACTIONS,), name="policy")(x)
 
 
-CONTROLLER = ControllerNetwork()
+def _controller(goal: str) -> LearnedController:
+    def labelled(observation: Observation, previous: Any) -> Any:
+        return (observation, previous), reference.next_action(goal, observation, previous)
+
+    def example(key: jax.Array, length: jax.Array, room: int) -> Any:
+        cells_key, action_key = jax.random.split(key)
+        observation = Observation.of(sample_midway(cells_key, length, room))
+        return labelled(observation, jax.random.randint(action_key, (), 0, ACTIONS))
+
+    every: Any = np.indices((DIGITS, DIGITS, 2, 2, ACTIONS)).reshape(5, -1)
+    a, b, a_last, b_last, previous = every
+    cases = labelled(Observation(a, b, a_last == 1, b_last == 1), previous)
+    return LearnedController(
+        network=ControllerNetwork(), digest=Observation.of, examples=example, cases=cases
+    )
 
 
-def controller(params: Any) -> Controller:
-    """The controller that these weights give. Its only memory is its previous action."""
-
-    def policy(previous: jax.Array, observation: Observation) -> tuple[jax.Array, jax.Array]:
-        logits: Any = CONTROLLER.apply({"params": params}, observation, previous)
-        return logits.argmax().astype(jnp.int32), logits
-
-    return Controller(policy, Observation.of, jnp.int32(reference.START))
+def _pointer(reads: str, writes: str) -> LearnedOperator:
+    return pointer_operator(
+        is_last=lambda cells: cells.is_last(getattr(cells, reads)),
+        shift=lambda cells, by: cells._replace(**{writes: getattr(cells, reads) + by}),
+        sample=sample_midway,
+    )
 
 
-def _around(pointer: jax.Array) -> jax.Array:
-    """Three cells. Left of the first lies the last, which is null and never has a pointer."""
-    return pointer.argmax() + jnp.arange(-1, 2)
+def _swap() -> LearnedOperator:
+    def labelled(pairs: Any) -> Any:
+        return jax.nn.one_hot(pairs, DIGITS), pairs[..., ::-1]
 
-
-def _pointer_operator(name: str, reads: str, writes: str) -> LearnedOperator:
-    def select(tape: Tape) -> jax.Array:
-        cells = _around(getattr(tape, reads))
-        return jnp.append(getattr(tape, reads)[cells], tape.is_last(cells[1]))
-
-    def update(tape: Tape, bits: jax.Array) -> Tape:
-        pointer = jnp.zeros_like(tape.a).at[_around(getattr(tape, reads))].set(bits.round())
-        return tape._replace(**{writes: pointer})
-
-    def target(tape: Tape) -> jax.Array:
-        return getattr(reference.OPERATORS[name](tape), writes)[_around(getattr(tape, reads))]
-
-    return LearnedOperator(select, Perceptron((3,)), update, target, categorical=False)
-
-
-def _pointed(tape: Tape) -> jax.Array:
-    return jnp.stack([tape.a.argmax(), tape.b.argmax()])
-
-
-def _write_digits(tape: Tape, digits: jax.Array) -> Tape:
-    rounded = jax.nn.one_hot(digits.argmax(-1), DIGITS)
-    return tape._replace(digits=tape.digits.at[_pointed(tape)].set(rounded))
-
-
-OPERATORS = {
-    "mova": _pointer_operator("mova", "a", "a"),
-    "movb": _pointer_operator("movb", "b", "b"),
-    "retb": _pointer_operator("retb", "a", "b"),
-    "swap": LearnedOperator(
-        select=lambda tape: tape.digits[_pointed(tape)],
+    return LearnedOperator(
         network=Perceptron((2, DIGITS)),
-        update=_write_digits,
-        target=lambda tape: reference.OPERATORS["swap"](tape).digits[_pointed(tape)],
-        categorical=True,
-    ),
-}
+        examples=lambda *draw: labelled(sample_midway(*draw).pointed()),
+        select=lambda cells: jax.nn.one_hot(cells.pointed(), DIGITS),
+        update=lambda cells, digits: cells.write(digits.argmax(-1)),
+        cases=labelled(np.indices((DIGITS, DIGITS)).reshape(2, -1).T),
+        exact=reference.OPERATORS["swap"],
+    )
+
+
+def problem(goal: str) -> Problem:
+    """Sorting or reversing, on `Cells`."""
+    pointers = {"mova": _pointer("a", "a"), "movb": _pointer("b", "b"), "retb": _pointer("a", "b")}
+    return Problem(
+        operators={**pointers, "swap": _swap()},
+        controller=_controller(goal),
+        sample=sample_list,
+        step_limit=reference.most_steps,
+        solved=lambda first, last: reference.is_answer(goal, first.values, last.values),
+        reference=lambda x, previous: reference.next_action(goal, Observation.of(x), previous),
+        reward=reward,
+        show=Cells.show,
+    )
+
+
+def on_tapes(agent: Agent) -> Agent:
+    """The same agent for `Tape`s, whose steps cost more as the list grows."""
+
+    def convert(operator: Operator) -> Operator:
+        return Operator(
+            operator.function,
+            lambda tape: operator.select(tape.read()),
+            lambda tape, output: Tape.of(*operator.update(tape.read(), output)),
+        )
+
+    inner = agent.controller
+    controller = Controller(inner.policy, lambda tape: inner.digest(tape.read()), inner.memory)
+    return Agent({name: convert(x) for name, x in agent.operators.items()}, controller)

@@ -1,16 +1,20 @@
 """The paper's sorter (Figures 5 to 7): LSTMs that read the whole tape."""
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
 from fbjax.layers.lstm import LSTMState, SequenceLSTM, zero_state
-from fbjax.modular.agent import Controller
-from fbjax.modular.sorting import reference
-from fbjax.modular.sorting.learned import LearnedOperator
+from fbjax.modular.problem import LearnedController, LearnedOperator, Problem
+from fbjax.modular.sorting import reference, sampling
+from fbjax.modular.sorting.reference import Observation
+from fbjax.modular.sorting.settings import Lessons
 from fbjax.modular.sorting.tape import DIGITS, Tape, with_null
 
 UNITS = 100
@@ -44,60 +48,72 @@ class ControllerNetwork(nn.Module):
         self.digestor, self.policy = SequenceLSTM(UNITS), SequenceLSTM(UNITS)
         self.dense = nn.Dense(reference.ACTIONS)
 
-    def digest(self, tape: Tape) -> jax.Array:
+    def embed(self, merged: jax.Array) -> jax.Array:
         """The digestor's output at the last cell."""
-        return self.digestor(tape.merged())[0][0]
+        return self.digestor(merged)[0][0]
 
-    def decide(self, memory: LSTMState, embeddings: jax.Array) -> tuple[LSTMState, jax.Array]:
-        """Maps the embeddings of successive tapes [steps, units] to logits [steps, actions]."""
-        memory, outputs = self.policy(embeddings, memory)
-        return memory, self.dense(outputs)
-
-    def __call__(self, tape: Tape) -> jax.Array:
-        """The logits of a first step."""
-        return self.decide(zero_state(UNITS), self.digest(tape)[None])[1][0]
+    def __call__(self, memory: LSTMState, embedding: jax.Array) -> tuple[LSTMState, jax.Array]:
+        """The next memory, and the logits of the actions."""
+        memory, outputs = self.policy(embedding[None], memory)
+        return memory, self.dense(outputs[0])
 
 
-CONTROLLER = ControllerNetwork()
+def _exact(name: str) -> Callable[[Tape], Tape]:
+    return lambda tape: Tape.of(*reference.OPERATORS[name](tape.read()))
 
 
-def follow(params: Any, memory: LSTMState, tapes: Tape) -> tuple[LSTMState, jax.Array]:
-    """The controller's memory and logits along tapes that are known beforehand."""
-    apply = functools.partial(CONTROLLER.apply, {"params": params})
-    embeddings = jax.vmap(functools.partial(apply, method="digest"))(tapes)
-    return apply(memory, embeddings, method="decide")  # type: ignore[return-value]
+def problem(lessons: Lessons) -> Problem:
+    """Sorting or reversing, on `Tape`s."""
+    goal = lessons.goal
+    blur = functools.partial(sampling.add_noise, noise=lessons.noise, sharpness=lessons.sharpness)
 
+    def examples(select: Callable[[Tape], Any], target: Callable[[Tape], Any]) -> Any:
+        def example(key: jax.Array, length: jax.Array, room: int) -> tuple[Any, Any]:
+            tape_key, noise_key = jax.random.split(key)
+            tape = Tape.of(*sampling.sample_midway(tape_key, length, room, ordered=True))
+            return select(blur(noise_key, tape)), target(tape)
 
-def controller(params: Any) -> Controller:
-    """The controller that these weights give."""
-    apply: Any = functools.partial(CONTROLLER.apply, {"params": params})
+        return example
 
-    def policy(memory: LSTMState, embedding: jax.Array) -> tuple[LSTMState, jax.Array]:
-        memory, logits = apply(memory, embedding[None], method="decide")
-        return memory, logits[0]
+    def pointer(name: str, reads: str, writes: str) -> LearnedOperator:
+        select = operator.attrgetter(reads)
+        return LearnedOperator(
+            network=PointerNetwork(),
+            examples=examples(select, lambda tape: jnp.roll(select(tape), 1)),
+            select=select,
+            update=lambda tape, pointer: tape._replace(**{writes: pointer}),
+            output="bits",
+            exact=_exact(name),
+        )
 
-    return Controller(policy, functools.partial(apply, method="digest"), zero_state(UNITS))
+    def end_loss(first: Tape, last: Tape) -> jax.Array:
+        wanted = with_null(jax.nn.one_hot(reference.answer(goal, first.read().values), DIGITS))
+        logits = jnp.log(with_null(last.digits).clip(0) + 1e-9)
+        return optax.softmax_cross_entropy(logits, wanted).mean()
 
-
-def _pointer_operator(reads: str, writes: str) -> LearnedOperator:
-    return LearnedOperator(
-        select=lambda tape: getattr(tape, reads),
-        network=PointerNetwork(),
-        update=lambda tape, pointer: tape._replace(**{writes: pointer}),
-        target=lambda tape: jnp.roll(getattr(tape, reads), 1),
-        categorical=False,
-    )
-
-
-OPERATORS = {
-    "mova": _pointer_operator("a", "a"),
-    "movb": _pointer_operator("b", "b"),
-    "retb": _pointer_operator("a", "b"),
-    "swap": LearnedOperator(
-        select=Tape.merged,
+    # `swap` meets every pair, in order or not, to be reusable.
+    swap = LearnedOperator(
         network=SwapNetwork(),
+        examples=examples(Tape.merged, lambda x: with_null(_exact("swap")(x).digits).argmax(-1)),
+        select=Tape.merged,
         update=lambda tape, digits: tape._replace(digits=digits[:, :DIGITS]),
-        target=lambda tape: with_null(reference.OPERATORS["swap"](tape).digits),
-        categorical=True,
-    ),
-}
+        exact=_exact("swap"),
+    )
+    return Problem(
+        operators={
+            "mova": pointer("mova", "a", "a"),
+            "movb": pointer("movb", "b", "b"),
+            "retb": pointer("retb", "a", "b"),
+            "swap": swap,
+        },
+        controller=LearnedController(
+            network=ControllerNetwork(), digest=Tape.merged, memory=zero_state(UNITS)
+        ),
+        sample=lambda *draw: Tape.of(*sampling.sample_list(*draw)),
+        step_limit=reference.most_steps,
+        solved=lambda x, y: reference.is_answer(goal, x.read().values, y.digits.argmax(-1)),
+        reference=lambda x, last: reference.next_action(goal, Observation.of(x.read()), last),
+        end_loss=end_loss,
+        noise=blur,
+        show=lambda tape: tape.read().show(),
+    )

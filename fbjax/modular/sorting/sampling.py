@@ -3,35 +3,23 @@
 import jax
 import jax.numpy as jnp
 
-from fbjax.modular.sorting.tape import DIGITS, Tape, with_null
+from fbjax.modular.sorting.tape import DIGITS, Cells, Tape, with_null
 
 
-def sample_lengths(
-    key: jax.Array, count: int, longest: int, accuracy: jax.Array | None = None
-) -> jax.Array:
-    """Lengths from 2 to `longest`: by Beta(1 + accuracy, 2 - accuracy), or else uniformly."""
-    if accuracy is None:
-        return jax.random.randint(key, (count,), 2, longest + 1)
-    # Each length's share of the distribution, since drawing from it directly needs a slow loop.
-    below = jax.scipy.special.betainc(1 + accuracy, 2 - accuracy, jnp.linspace(0, 1, longest))
-    return 2 + jax.random.choice(key, longest - 1, (count,), p=jnp.diff(below))
+def sample_list(key: jax.Array, length: jax.Array, room: int) -> Cells:
+    """`length` random digits on `room + 1` cells, with the pointers on the first two."""
+    digits = jax.random.randint(key, (room + 1,), 0, DIGITS)
+    return Cells(jnp.where(jnp.arange(room + 1) < length, digits, -1), jnp.int32(0), jnp.int32(1))
 
 
-def sample_values(key: jax.Array, length: jax.Array | int, cells: int) -> jax.Array:
-    """`length` random digits, then -1 up to `cells`."""
-    return jnp.where(jnp.arange(cells) < length, jax.random.randint(key, (cells,), 0, DIGITS), -1)
-
-
-def sample_tape(key: jax.Array, length: jax.Array, cells: int, ordered: bool) -> Tape:
+def sample_midway(key: jax.Array, length: jax.Array, room: int, ordered: bool = False) -> Cells:
     """A random list with its pointers anywhere: A before B, if `ordered`."""
     values_key, a_key, b_key = jax.random.split(key, 3)
-    a, b = (
-        jax.random.randint(a_key, (), 0, length),
-        jax.random.randint(b_key, (), 0, length - ordered),
-    )
+    a = jax.random.randint(a_key, (), 0, length)
+    b = jax.random.randint(b_key, (), 0, length - ordered)
     if ordered:
         a, b = jnp.minimum(a, b), jnp.maximum(a, b + (b >= a))
-    return Tape.of(sample_values(values_key, length, cells), a, b)
+    return Cells(sample_list(values_key, length, room).values, a, b)
 
 
 def uniform_noise(key: jax.Array, x: jax.Array, noise: float) -> jax.Array:
@@ -45,7 +33,7 @@ def softmax_noise(key: jax.Array, digits: jax.Array, noise: float, sharpness: fl
 
 
 def add_noise(key: jax.Array, tape: Tape, noise: float, sharpness: float) -> Tape:
-    """Blurs a tape, or a stack of them, as other modules' outputs might."""
+    """Blurs a tape, as other modules' outputs might."""
     if not noise:
         return tape
     digits_key, a_key, b_key = jax.random.split(key, 3)

@@ -1,5 +1,6 @@
 """A trained modular agent that sorts, or reverses, lists of digits."""
 
+import dataclasses
 import functools
 import logging
 import numbers
@@ -7,20 +8,23 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fbjax import storage
 from fbjax.errors import DataError, require
-from fbjax.modular.agent import Run
-from fbjax.modular.sorting import proof
-from fbjax.modular.sorting.designs import DESIGNS, MODULES, assemble, initial_params
+from fbjax.modular.agent import Agent, everything, record_one
+from fbjax.modular.problem import Problem
+from fbjax.modular.sorting import local, recurrent
 from fbjax.modular.sorting.reference import most_steps
-from fbjax.modular.sorting.tape import DIGITS, Tape
+from fbjax.modular.sorting.settings import MODULES, Lessons
+from fbjax.modular.sorting.tape import DIGITS, Cells, Tape
+from fbjax.modular.trained import TrainedAgent
 
 _log = logging.getLogger(__name__)
 _LONGEST_TRACE = 100
+_RECORD = {"local": everything, "paper": Tape.read}
 
 
 class Move(NamedTuple):
@@ -48,39 +52,40 @@ def _digits(values: Iterable[int], longest: int) -> list[int]:
     return list(map(int, values))
 
 
-class Sorter:
+def sorting_problem(lessons: Lessons) -> Problem:
+    """What `train_agent` needs to teach these lessons."""
+    is_local = lessons.design == "local"
+    problem = local.problem(lessons.goal) if is_local else recurrent.problem(lessons)
+    return dataclasses.replace(problem, model=functools.partial(Sorter, lessons=lessons))
+
+
+class Sorter(TrainedAgent):
     """Made by `fbjax.load`. Every answer is the networks' own, and nothing corrects it.
 
     Attributes:
       design: 'paper' or 'local'.
       goal: What its controller was trained to do: 'sort' or 'reverse'.
       trained_length: The longest list that it was trained on.
-      agent: The modules assembled, as an `Agent` on `Tape`s.
     """
 
     KIND: ClassVar[str] = "sorter"
 
-    def __init__(self, design: str, goal: str, trained_length: int, modules: Mapping[str, Any]):
-        self.design, self.goal, self.trained_length = design, goal, trained_length
-        self._modules = modules
-        self.agent = assemble(design, modules)
+    def __init__(self, problem: Problem, length: int, modules: Mapping[str, Any], lessons: Lessons):
+        super().__init__(problem, length, modules)
+        self.design, self.goal = lessons.design, lessons.goal
 
-    @property
-    def modules(self) -> dict[str, Any]:
-        """The weights of each module, to read."""
-        return dict(self._modules)
-
-    @property
-    def weights_checksum(self) -> str:
-        """Identifies the modules' weights."""
-        return storage.checksum(self.modules)
+    @functools.cached_property
+    def agent(self) -> Agent:
+        """The modules assembled, as an `Agent` on `Tape`s."""
+        return local.on_tapes(self._agent) if self.design == "local" else self._agent
 
     @property
     def max_length(self) -> int:
         """The longest list that it accepts. Time grows with the square of the length."""
-        return DESIGNS[self.design].LONGEST
+        return local.LONGEST if self.design == "local" else recurrent.LONGEST
 
-    def _run(self, digits: list[int], record: Any = None) -> Run:
+    def _start(self, digits: list[int]) -> tuple[Any, int]:
+        """The first representation, and the step limit."""
         room = max(len(digits), self.trained_length)
         if self.design == "local":
             room = 1 << (room - 1).bit_length()  # Padding is free here, and saves compiling.
@@ -88,15 +93,17 @@ class Sorter:
             _log.warning(
                 "Warning: trained on %d digits, this may err on more.", self.trained_length
             )
-        values = np.array([digits + [-1] * (room + 1 - len(digits))])
-        return self.agent.run(jax.vmap(Tape.of)(values), most_steps(room), record)
+        cells = Cells(*map(jnp.array, (digits + [-1] * (room + 1 - len(digits)), 0, 1)))
+        return cells if self.design == "local" else Tape.of(*cells), most_steps(room)
 
     def run(self, values: Iterable[int]) -> list[int]:
         """Does what the controller was trained to do. It raises if the agent does not halt."""
         digits = _digits(values, self.max_length)
         if len(digits) < 2:  # There is no second cell for pointer B to start on.
             return digits
-        return self._run(digits).results().digits[0, : len(digits)].argmax(-1).tolist()
+        last = self._agent.solve(*self._start(digits))
+        found = last.values if self.design == "local" else last.digits.argmax(-1)
+        return np.asarray(found)[: len(digits)].tolist()
 
     def sort(self, values: Iterable[int]) -> list[int]:
         """`run`, for a controller that was trained to sort."""
@@ -108,47 +115,32 @@ class Sorter:
         digits = _digits(values, min(self.max_length, _LONGEST_TRACE))
         if len(digits) < 2:
             return []
-        run = jax.tree.map(lambda x: np.asarray(x)[0], self._run(digits, Tape.read))
+        run = record_one(self._agent, *self._start(digits), _RECORD[self.design])
         steps = zip(range(run.steps), run.actions, *run.records, strict=False)
         return [
-            Move(self.agent.actions[action], cells[: len(digits)].tolist(), int(a), int(b))
+            Move(self._agent.actions[action], cells[: len(digits)].tolist(), int(a), int(b))
             for _, action, cells, a, b in steps
         ]
 
     def count_mistakes(self) -> dict[str, int]:
-        """Tries each module on every possible input. All zeros proves it right at any length."""
-        require(self.design == "local", "Only the local design has finitely many inputs.")
-        return jax.tree.map(int, proof.count_mistakes(self.modules, self.goal))
+        """Tries each module on every possible input. All zeros proves it right at any length.
 
-    def save(self, folder: str | Path) -> None:
-        """Writes a folder for `fbjax.load`, with each module in a folder of its own."""
-        parts = {
-            name: storage.Bundle(
-                {"module": name, "design": self.design}
-                | ({"goal": self.goal} if name == "controller" else {}),
-                storage.flatten_by_name(params),
-            )
-            for name, params in self.modules.items()
-        }
-        description = {"kind": self.KIND, "design": self.design, "length": self.trained_length}
-        storage.write_model(Path(folder), storage.Bundle(description, {}, parts))
+        A controller that learned from reward has its own algorithm, and each difference counts.
+        """
+        require(self.design == "local", "Only the local design has finitely many inputs.")
+        return super().count_mistakes()
+
+    def _describe(self, module: str | None) -> dict[str, Any]:
+        return {"design": self.design} | ({"goal": self.goal} if module == "controller" else {})
 
     @classmethod
-    def _restore(cls, bundle: storage.Bundle, folder: Path, network: nn.Module | None) -> "Sorter":
-        require(network is None, f"{folder} holds a sorter, which takes no `network`.")
-        design, modules = bundle.description["design"], {}
+    def _restore(cls, bundle: storage.Bundle, folder: Path, code: Any) -> "Sorter":
+        require(code is None, f"{folder} holds a sorter, which takes no `network` or `problem`.")
+        design = bundle.description["design"]
         for name in MODULES:
-            part = bundle.parts.get(name)
-            if not part or (part.description["module"], part.description["design"]) != (
-                name,
-                design,
-            ):
+            if name not in bundle.parts or bundle.parts[name].description.get("design") != design:
                 raise storage.DamagedError(
                     f"{folder} lacks a {name} module of the {design} design."
                 )
-            shapes = jax.eval_shape(
-                functools.partial(initial_params, design, name), jax.random.key(0)
-            )
-            modules[name] = storage.unflatten_like(shapes, part.arrays, folder)
-        goal = bundle.parts["controller"].description["goal"]
-        return cls(design, goal, bundle.description["length"], modules)
+        goal = bundle.parts["controller"].description.get("goal", "sort")
+        return super()._restore(bundle, folder, sorting_problem(Lessons(design=design, goal=goal)))

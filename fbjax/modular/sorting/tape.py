@@ -9,8 +9,37 @@ import numpy as np
 DIGITS = 10
 
 
+class Cells(NamedTuple):
+    """One list on L cells, as integers. Reading or writing at a pointer costs the same at any L.
+
+    Attributes:
+      values: [L], with -1 for null. At least the last is null.
+      a, b: Where each pointer is.
+    """
+
+    values: jax.Array
+    a: jax.Array
+    b: jax.Array
+
+    def is_last(self, cell: jax.Array) -> jax.Array:
+        """The boundary flag: whether a null follows this cell."""
+        return self.values[cell + 1] < 0
+
+    def pointed(self) -> jax.Array:
+        """The digits under A and B."""
+        return jnp.stack([self.values[self.a], self.values[self.b]])
+
+    def show(self) -> dict[str, jax.Array]:
+        """The columns of a trace."""
+        return {"List": self.values, "A": self.a, "B": self.b}
+
+    def write(self, digits: jax.Array) -> "Cells":
+        """Replaces the digits under A and B."""
+        return self._replace(values=self.values.at[self.a].set(digits[0]).at[self.b].set(digits[1]))
+
+
 class Tape(NamedTuple):
-    """One list on L cells, of which at least the last is null.
+    """One list on L cells, of which at least the last is null, as the paper encodes it.
 
     Attributes:
       digits: [L, 10], one-hot. A null cell is all zeros.
@@ -31,18 +60,14 @@ class Tape(NamedTuple):
             jax.nn.one_hot(values, DIGITS), jax.nn.one_hot(a, cells), jax.nn.one_hot(b, cells)
         )
 
-    def read(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def read(self) -> Cells:
         """Undoes `of`, taking the likeliest value of each cell and place of each pointer."""
         values = with_null(self.digits).argmax(-1)
-        return jnp.where(values == DIGITS, -1, values), self.a.argmax(-1), self.b.argmax(-1)
+        return Cells(jnp.where(values == DIGITS, -1, values), self.a.argmax(-1), self.b.argmax(-1))
 
     def merged(self) -> jax.Array:
         """[L, 12]: each cell's digit and both pointers."""
         return jnp.concatenate([self.digits, self.a[:, None], self.b[:, None]], axis=-1)
-
-    def is_last(self, cell: jax.Array) -> jax.Array:
-        """The boundary flag: whether a null follows this cell."""
-        return self.digits[cell + 1].sum() < 0.5
 
 
 def with_null(digits: jax.Array) -> jax.Array:

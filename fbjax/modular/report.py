@@ -1,17 +1,19 @@
-"""A report's tables and figures for sorting runs: the paper's Figures 8 to 13, and a trace."""
+"""A report's tables and figures for agents: the paper's Figures 8 to 13, and a trace."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from fbjax.report import charts
 from fbjax.report.charts import COLOURS, Line, line_chart
 from fbjax.report.parts import Picture, Table, percent
 from fbjax.report.saved_run import SavedRun, named_by_seed
 
+_STEPS = {"steps_by_length": "Mean steps", "reference_steps_by_length": "The reference's"}
+
 
 def summary(run: SavedRun) -> Table:
-    """The share of fresh lists that came out exactly right, by length."""
+    """The share of fresh problems that came out exactly right, by length."""
     results = run.results
     verdict = "converged" if results["converged"] else f"did not converge ({results['outcome']})"
     caption = (
@@ -22,30 +24,29 @@ def summary(run: SavedRun) -> Table:
         caption += (
             f"; wrong on {wrong} of its possible inputs" if wrong else "; proved for any length"
         )
+    steps = {name: results[key] for key, name in _STEPS.items() if key in results}
     rows = [
-        [length, results["lists_by_length"][length], percent(share)]
+        [
+            length,
+            results["lists_by_length"][length],
+            percent(share),
+            *(f"{means[length]:.1f}" for means in steps.values()),
+        ]
         for length, share in results["accuracy_by_length"].items()
     ]
-    return Table(caption, ["Length", "Fresh lists", "Exactly right (%)"], rows)
+    return Table(caption, ["Length", "Fresh problems", "Exactly right (%)", *steps], rows)
 
 
-def _trace(run: SavedRun) -> Picture:
-    moves = run.results["trace"]
-    with charts.figure_style():
-        figure = charts.new_figure(height=0.8 + 0.22 * len(moves))
-        axes = figure.subplots()
-        for step, (_, digits, _, _) in enumerate(moves):
-            for cell, digit in enumerate(digits):
-                axes.text(cell, step, "_" if digit < 0 else digit, ha="center", va="center")
-        _, lists, a, b = zip(*moves, strict=True)
-        steps, cells = np.arange(len(moves)), len(lists[0])
-        axes.scatter(np.subtract(a, 0.15), steps, marker=">", color=COLOURS[0], label="A")
-        axes.scatter(np.add(b, 0.15), steps, marker="<", color=COLOURS[1], label="B")
-        axes.set_yticks(steps, [move[0] for move in moves])
-        axes.set(xticks=range(cells), xlim=(-0.5, cells - 0.5), ylim=(len(moves) - 0.4, -0.6))
-        axes.set(xlabel="Cell", ylabel="Action")
-        figure.legend(loc="outside right upper", title="Pointer")
-        return charts.to_picture(f"{run.name}: the list after each action", figure)
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_cell, value))
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _trace(run: SavedRun) -> Table:
+    columns = run.results.get("trace_columns", ["List", "A", "B"])  # Format 1 had sorters alone.
+    rows = [list(map(_cell, row)) for row in run.results["trace"]]
+    return Table(f"{run.name}: one problem, after each action", ["Action", *columns], rows)
 
 
 def curves(runs: Sequence[SavedRun], y: str, x: str) -> list[Line]:
@@ -54,9 +55,11 @@ def curves(runs: Sequence[SavedRun], y: str, x: str) -> list[Line]:
 
 
 def module_losses(run: SavedRun) -> list[Line]:
-    """Each module's loss against its own updates."""
-    lines = []
+    """Each module's loss against its own updates. A policy gradient's loss means nothing."""
+    lines, rewarded = [], run.curve("reward")[1]
     for key in dict.fromkeys(key for row in run.history for key in row if key.startswith("loss/")):
+        if rewarded and key == "loss/controller":
+            continue
         steps, losses = run.curve(key)
         start = max((row["step"] for row in run.history if row["step"] < steps[0]), default=0)
         own_steps = [step - start for step in steps]
@@ -65,7 +68,7 @@ def module_losses(run: SavedRun) -> list[Line]:
 
 
 def by_length(runs: Sequence[SavedRun]) -> list[Line]:
-    """Accuracy against list length: for runs of one name, their mean."""
+    """Accuracy against length: for runs of one name, their mean."""
     lines = []
     for name in dict.fromkeys(run.name for run in runs):
         tables = [run.results["accuracy_by_length"] for run in runs if run.name == name]
@@ -94,10 +97,11 @@ def time_by_length(runs: Sequence[SavedRun]) -> list[Line]:
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, then the curves."""
     yield from map(summary, named_by_seed(runs))
-    yield line_chart("Accuracy by length", by_length(runs), "List length", "Exactly right (%)")
-    yield _trace(runs[0])
+    yield line_chart("Accuracy by length", by_length(runs), "Length", "Exactly right (%)")
+    if "trace" in runs[0].results:
+        yield _trace(runs[0])
     if len({run.settings["length"] for run in runs}) > 1:
-        yield line_chart("Training time", time_by_length(runs), "Longest list", "Seconds", "y")
+        yield line_chart("Training time", time_by_length(runs), "Longest problem", "Seconds", "y")
     if not (runs := [run for run in runs if len(run.history) > 1]):  # One point makes no curve.
         return
     for x, label in (("seconds", "Seconds"), ("step", "Updates")):
@@ -105,6 +109,10 @@ def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
         yield line_chart(caption, curves(runs, "error", x), label, "Error rate")
     gradients = curves(runs, "gradient", "step")
     yield line_chart("Gradient size", gradients, "Updates", "Mean absolute gradient", "y")
+    if rewarded := [run for run in runs if run.curve("reward")[1]]:
+        rewards = curves(rewarded, "reward", "step")
+        yield line_chart("Reward in training", rewards, "Updates", "Mean reward of an attempt")
     for run in runs[:4]:
-        caption = f"{run.name}: loss of each module"
-        yield line_chart(caption, module_losses(run), "The module's updates", "Loss", "y")
+        if losses := module_losses(run):
+            caption = f"{run.name}: loss of each module"
+            yield line_chart(caption, losses, "The module's updates", "Loss", "y")

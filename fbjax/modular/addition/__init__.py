@@ -1,0 +1,1 @@
+"""Adding whole numbers: a second problem, which reuses the sorter's pointer operators."""

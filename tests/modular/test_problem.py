@@ -1,0 +1,180 @@
+"""Teaching a problem of one's own: turning a dial with five marks to zero."""
+
+import dataclasses
+import shutil
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import fbjax
+from fbjax.modular import reinforcement
+
+DIALS = np.eye(5, dtype=np.float32)
+DOWN, UP, HALT = range(3)
+
+
+class Policy(nn.Module):
+    actions: int = 3
+
+    @nn.compact
+    def __call__(self, dial, previous):
+        return nn.Dense(self.actions)(dial)
+
+
+def down(**changes):
+    table = DIALS, (np.arange(5) - 1) % 5
+    fields = {"network": nn.Dense(5), "examples": table, "exact": lambda dial: jnp.roll(dial, -1)}
+    return fbjax.LearnedOperator(**fields | changes)
+
+
+def dial(operator=None, **changes):
+    fields = {
+        "operators": {"down": operator or down(), "up": fbjax.Operator(lambda x: jnp.roll(x, 1))},
+        "controller": fbjax.LearnedController(network=Policy()),
+        "sample": lambda key, length, room: jax.nn.one_hot(jax.random.randint(key, (), 0, 5), 5),
+        "step_limit": lambda room: 6,
+        "solved": lambda first, last: last.argmax() == 0,
+        "reference": lambda dial, previous: jnp.where(dial.argmax() == 0, HALT, DOWN),
+        "reward": lambda dial, action, _: (action == HALT) * (dial.argmax() == 0) - 0.1,
+        "end_loss": lambda first, last: -jnp.log(last[0]),
+    }
+    return fbjax.Problem(**fields | changes)
+
+
+def settings(**changes):
+    fields = {"lessons": fbjax.Curriculum(length=2), "learning_rate": 0.1, "steps": 1500}
+    return fbjax.AgentSettings(**fields | {"log_every": 100} | changes)
+
+
+def steps_to_zero(folder, problem):
+    run = fbjax.load(folder, problem=problem).agent.run(DIALS, 6)
+    assert run.results().argmax(-1).tolist() == [0] * 5
+    return (run.steps - 1).tolist()
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dial") / "run"
+    results = fbjax.train_agent(settings(), dial(down(exact=None), name="dial"), folder)
+    assert results["converged"]
+    return folder
+
+
+def test_it_learns_the_references_way_and_makes_a_report(taught, tmp_path):
+    assert steps_to_zero(taught, dial(name="dial")) == [0, 1, 2, 3, 4]
+    fbjax.write_report(tmp_path / "page.html", [taught])
+    assert "Exactly right" in (tmp_path / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("regime", ["staged", "monolithic"])
+def test_the_other_regimes_learn_it_too(regime, tmp_path):
+    assert fbjax.train_agent(settings(regime=regime), dial(), tmp_path)["converged"]
+    assert steps_to_zero(tmp_path, dial()) == [0, 1, 2, 3, 4]
+
+
+def test_a_reward_finds_a_shorter_way_than_the_reference(taught, tmp_path):
+    own = settings(from_reward=True, init_from=taught, modules=["controller"], settle_steps=300)
+    results = fbjax.train_agent(own, dial(), tmp_path)
+    assert steps_to_zero(tmp_path, dial()) == [0, 1, 2, 2, 1]
+    assert results["steps_by_length"]["2"] == pytest.approx(2.2, abs=0.1)
+    assert results["reference_steps_by_length"]["2"] == pytest.approx(3, abs=0.1)
+
+
+def test_a_stopped_run_resumes_exactly(taught, tmp_path):
+    resumed, problem = (
+        shutil.copytree(taught, tmp_path / "run"),
+        dial(down(exact=None), name="dial"),
+    )
+    shutil.rmtree(max((resumed / "checkpoints").iterdir(), key=lambda path: int(path.name)))
+    shutil.rmtree(resumed / "model")
+    (resumed / "results.json").unlink()
+    fbjax.train_agent(settings(), problem, resumed)
+    chex.assert_trees_all_equal(
+        *(fbjax.load(x, problem=problem).modules for x in (resumed, taught))
+    )
+
+
+def test_a_folder_refuses_another_problem(taught):
+    with pytest.raises(fbjax.SettingsError, match="problem="):
+        fbjax.load(taught)
+    with pytest.raises(fbjax.SettingsError, match="trained on 'dial', not 'lock'"):
+        fbjax.load(taught, problem=dial(name="lock"))
+    with pytest.raises(fbjax.SettingsError, match="is a sorter"):
+        fbjax.load("sorter", problem=dial())
+    with pytest.raises(fbjax.StorageError, match="problem is dial, not lock"):
+        fbjax.train_agent(settings(), dial(name="lock"), taught)
+    other = down(examples=(DIALS, np.arange(5)))
+    with pytest.raises(fbjax.StorageError, match="checksum of the examples"):
+        fbjax.train_agent(settings(), dial(other, name="dial"), taught)
+
+
+@pytest.mark.parametrize("output", ["bits", "real"])
+def test_an_operator_learns_other_outputs_under_an_ordinary_controller(output, tmp_path):
+    table = DIALS, np.roll(DIALS, -1, axis=1)
+    operator = down(examples=table, cases=table, output=output, update=lambda _, y: y.round())
+    controller = fbjax.Controller(lambda _, dial: ((), jnp.array([0.5, 0, dial[0]])))
+    problem = dial(operator, controller=controller, reference=None)
+    assert fbjax.train_agent(settings(), problem, tmp_path)["mistakes"] == {"down": 0}
+    assert steps_to_zero(tmp_path, problem) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("problem", "changes", "message"),
+    [
+        (lambda: dial(down(examples=(DIALS, np.arange(4)))), {}, "as many inputs as targets"),
+        (lambda: dial(down(examples=[1, 2, 3])), {}, "tuple of arrays"),
+        (lambda: dial(down(examples=(DIALS, DIALS))), {}, r"integer targets of shape \(\)"),
+        (lambda: dial(down(examples=(DIALS, np.arange(1, 6)))), {}, "targets from 0 to 4"),
+        (lambda: dial(down(update=lambda _, y: y.argmax())), {}, "down must return float32"),
+        (lambda: dial(down(output="text")), {}, "class, bits, real"),
+        (lambda: dial(operators={"../up": down()}), {}, "letters, digits"),
+        (lambda: dial(operators={"controller": down()}), {}, "reserved"),
+        (lambda: dial(controller=fbjax.LearnedController(network=Policy(2))), {}, "down, up, EOP"),
+        (lambda: dial(solved=lambda first, last: first == last), {}, "one truth value"),
+        (lambda: dial(reference=None, reward=None), {}, "Nothing teaches"),
+        (lambda: dial(reward=None), {"from_reward": True}, "`reward`"),
+        (lambda: dial(end_loss=None), {"regime": "monolithic"}, "`end_loss`"),
+        (lambda: dial(down(exact=None)), {"regime": "monolithic"}, "`exact` code for down"),
+        (dial, {"modules": ["up"]}, "among down, controller"),
+        (dial, {"modules": ["down"]}, "init_from, an agent that has controller"),
+        (dial, {"modules": ["down"], "init_from": "cifar100"}, "not a modular agent"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(problem, changes, message, tmp_path):
+    with pytest.raises(fbjax.FbjaxError, match=message):
+        fbjax.train_agent(settings(**changes), problem(), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_advantages_are_those_of_the_equation():
+    rewards = np.random.default_rng(0).normal(size=(3, 4))
+    returns = np.array([[r[t:] @ 0.9 ** np.arange(4 - t) for t in range(4)] for r in rewards])
+    wanted = [returns[i] - np.delete(returns, i, axis=0).mean(0) for i in range(3)]
+    np.testing.assert_allclose(reinforcement.advantages(rewards, 0.9), wanted, atol=1e-5)
+
+
+def test_the_policy_gradient_is_that_of_the_exact_expected_reward():
+    problem = dial(fbjax.Operator(lambda x: jnp.roll(x, -1)), reference=None)
+    params = {"controller": problem.initial_params("controller", jax.random.key(0))}
+
+    def expected(params):
+        policy = jax.nn.softmax(Policy().apply({"params": params["controller"]}, DIALS, None))
+        value = jnp.zeros(5)
+        for _ in range(6):
+            later = jnp.stack([jnp.roll(value, 1), jnp.roll(value, -1), DIALS[0]], axis=-1)
+            value = (policy * (later - 0.1)).sum(-1)
+        return value.mean()
+
+    def sampled(params):
+        own = dataclasses.replace(settings(), rollouts=4)
+        lengths, key = np.full(20_000, 2), jax.random.key(1)
+        return -reinforcement.reward_loss(problem, own, params, key, lengths, 0.0)[0]
+
+    gradients = [jax.jit(jax.grad(f))(params) for f in (expected, sampled)]
+    directions = (optax.tree.scale(1 / optax.tree.norm(x), x) for x in gradients)
+    chex.assert_trees_all_close(*directions, atol=0.03)
