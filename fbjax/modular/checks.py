@@ -27,9 +27,6 @@ def _check_table(name: str, table: Any) -> None:
 
 
 def _check_examples(name: str, module: Any, source: Any, params: Any, room: int) -> None:
-    if not callable(source):
-        _check_table(name, source)
-
     def example(key: jax.Array, params: Any) -> tuple[jax.Array, jax.Array]:
         selected, target = jax.tree.map(lambda x: x[0], draw(source, key, jnp.array([2]), room))
         return module.logits(params, selected), target
@@ -80,23 +77,37 @@ def check_problem(problem: Problem, settings: AgentSettings, trained: tuple[str,
         for name in problem.modules
     }
     for name, module in problem.modules.items():
+        longer = jax.eval_shape(functools.partial(problem.initial_params, name, room=2 * room), key)
+        require(
+            _layout(longer) == _layout(params[name]),
+            f"The weights of {name} depend on `room`, so it cannot meet a longer problem. Give it "
+            "an input of fixed size, or a network that scans.",
+        )
         for kind in ("examples", "cases"):
-            if (source := getattr(module, kind)) is not None:
-                _check_examples(f"The {kind} of {name}", module, source, params[name], room)
+            if (source := getattr(module, kind)) is None:
+                continue
+            if kind == "cases" or not callable(source):
+                _check_table(f"The {kind} of {name}", source)
+            _check_examples(f"The {kind} of {name}", module, source, params[name], room)
 
     def outputs(key: jax.Array, params: Any) -> tuple[Any, dict[str, Any]]:
         start = problem.sample(key, jnp.int32(2), room)
-        operators = problem.bind_operators(params).items()
+        exact = {f"{k} (exact)": x for k, x in problem.bind_operators(params, exact=True).items()}
+        operators = (problem.bind_operators(params) | exact).items()
         return start, {name: operator(start) for name, operator in operators}
 
     start, results = _layout(jax.eval_shape(outputs, key, params))
     for name, result in results.items():
         require(result == start, f"The operator {name} must return {start}, but gives {result}.")
 
-    def verdict(key: jax.Array, params: Any) -> Any:
+    def scalars(key: jax.Array, params: Any) -> dict[str, Any]:
         starts = draw(problem.sample, key, jnp.array([2]), room)
-        ends = problem.assemble(params).run(starts, problem.step_limit(room)).representations
-        return jax.vmap(problem.solved)(starts, ends)
+        problem.assemble(params).run(starts, 1, problem.show)
+        x, halt = problem.sample(key, jnp.int32(2), room), jnp.int32(problem.halt)
+        x = problem.noise(key, x) if problem.noise else x
+        arguments = {"solved": (x, x), "reference": (x, halt), "reward": (x, halt, x)}
+        calls = ((k, getattr(problem, k), y) for k, y in (arguments | {"end_loss": (x, x)}).items())
+        return {name: jnp.asarray(function(*given)) for name, function, given in calls if function}
 
-    shape = jax.eval_shape(verdict, key, params).shape[1:]
-    require(not shape, f"`solved` must give one truth value, but gives shape {shape}.")
+    for name, value in jax.eval_shape(scalars, key, params).items():
+        require(not value.shape, f"`{name}` must give one value, but gives shape {value.shape}.")

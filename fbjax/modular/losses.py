@@ -91,7 +91,7 @@ def _score(logits: jax.Array, targets: jax.Array, output: str) -> tuple[jax.Arra
         one_hot = jax.nn.one_hot(targets, logits.shape[-1])
         unsaturated = (abs(jax.nn.softmax(logits) - one_hot) > NEAR).mean(-1)
         wrong = logits.argmax(-1) != targets
-        return optax.softmax_cross_entropy(logits, one_hot), wrong, unsaturated
+        return optax.losses.safe_softmax_cross_entropy(logits, one_hot), wrong, unsaturated
     if output == "bits":
         unsaturated = abs(jax.nn.sigmoid(logits) - targets) > NEAR
         wrong = (logits > 0) != (targets > 0.5)

@@ -81,7 +81,8 @@ class LearnedController:
       memory: The cell's memory at the start.
       examples: Single steps `((observation, previous action), action)` to learn from, in place
         of the reference policy's traces. Given as for `LearnedOperator`. It needs no `memory`.
-      cases: A table of every such step, as for `LearnedOperator`.
+      cases: A table of every such step, as for `LearnedOperator`. Give `examples` too if it has
+        steps that the reference's traces never reach.
     """
 
     network: nn.Module
@@ -98,7 +99,8 @@ class LearnedController:
         )
 
     def _embed(self, network: Any, observation: Any) -> Any:
-        return network.embed(observation) if hasattr(network, "embed") else observation
+        is_method = callable(getattr(type(self.network), "embed", None))  # And not a layer.
+        return network.embed(observation) if is_method else observation
 
     def _decide(self, network: Any, memory: Any, embedding: Any, previous: Any) -> Any:
         if self.memory is None:
@@ -211,9 +213,9 @@ class Problem:
         parts = {**self.operators, CONTROLLER: self.controller}.items()
         return {k: x for k, x in parts if isinstance(x, LearnedOperator | LearnedController)}
 
-    def initial_params(self, module: str, key: jax.Array) -> Any:
+    def initial_params(self, module: str, key: jax.Array, room: int = 2) -> Any:
         """One module's untrained weights."""
-        variables = self.modules[module].init(key, self.sample(key, jnp.int32(2), 2))
+        variables = self.modules[module].init(key, self.sample(key, jnp.int32(2), room))
         require(
             set(variables) == {"params"},
             f"The network of {module} must have `params` alone, and has {sorted(variables)}.",

@@ -89,9 +89,9 @@ def reward_loss(
     )
     follow = functools.partial(controller.follow, params[CONTROLLER], controller.memory)
     _, logits = jax.vmap(jax.vmap(follow))(attempts.observations, attempts.previous)
-    log_policy = jax.nn.log_softmax(logits)
+    log_policy = jnp.where(logits == -jnp.inf, 0, jax.nn.log_softmax(logits))  # A masked action.
     taken = (log_policy * jax.nn.one_hot(attempts.actions, problem.halt + 1)).sum(-1)
     better = jax.vmap(advantages, (0, None))(attempts.rewards, settings.discount)
-    gain = better * taken - entropy * (jnp.exp(log_policy) * log_policy).sum(-1)
+    gain = better * taken - entropy * (jax.nn.softmax(logits) * log_policy).sum(-1)
     counts = ErrorCounts.of(~attempts.solved, jnp.float32(0))
     return -gain.mean(where=attempts.live), counts, attempts.rewards.sum(-1).mean()

@@ -21,9 +21,9 @@ def summary(run: SavedRun) -> Table:
     )
     if "mistakes" in results:
         wrong = sum(results["mistakes"].values())
-        caption += (
-            f"; wrong on {wrong} of its possible inputs" if wrong else "; proved for any length"
-        )
+        # Only a built-in problem's cases are known to cover all that its networks can meet.
+        clear = "right on all its cases" if results["task"] == "agent" else "proved for any length"
+        caption += f"; wrong on {wrong} of its possible inputs" if wrong else f"; {clear}"
     steps = {name: results[key] for key, name in _STEPS.items() if key in results}
     rows = [
         [

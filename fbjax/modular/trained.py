@@ -11,7 +11,7 @@ from fbjax import storage
 from fbjax.errors import require
 from fbjax.modular import proof
 from fbjax.modular.agent import Agent
-from fbjax.modular.problem import Problem
+from fbjax.modular.problem import CONTROLLER, Problem
 
 
 def read_modules(
@@ -23,6 +23,11 @@ def read_modules(
         part = bundle.parts.get(name)
         if not part or part.description["module"] != name:
             raise storage.DamagedError(f"{folder} lacks a {name} module.")
+        actions = part.description.get("actions", [*problem.operators])
+        require(
+            actions == [*problem.operators],
+            f"The controller in {folder} chooses among {', '.join(actions)}, in that order.",
+        )
         shapes = jax.eval_shape(functools.partial(problem.initial_params, name), jax.random.key(0))
         modules[name] = storage.unflatten_like(shapes, part.arrays, folder / "modules" / name)
     return modules
@@ -58,7 +63,7 @@ class TrainedAgent:
         return storage.checksum(self.modules)
 
     def count_mistakes(self) -> dict[str, int]:
-        """Tries each module on every possible input. All zeros proves it right at any length."""
+        """For each module, how many of its `cases` it gets wrong."""
         modules = self._problem.modules
         lacking = ", ".join(name for name, module in modules.items() if module.cases is None)
         require(not lacking, f"There is no list of every input, or `cases`, for {lacking}.")
@@ -70,9 +75,11 @@ class TrainedAgent:
 
     def save(self, folder: str | Path) -> None:
         """Writes a folder for `fbjax.load`, with each module in a folder of its own."""
+        actions = {CONTROLLER: {"actions": [*self._problem.operators]}}
         parts = {
             name: storage.Bundle(
-                {"module": name, **self._describe(name)}, storage.flatten_by_name(params)
+                {"module": name, **actions.get(name, {}), **self._describe(name)},
+                storage.flatten_by_name(params),
             )
             for name, params in self.modules.items()
         }

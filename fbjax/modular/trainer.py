@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from fbjax.training import loop
 from fbjax.training.checkpoints import Progress
 from fbjax.training.task import Task
 
+_log = logging.getLogger(__name__)
 _STALLED_STEPS = 2000  # Monolithic training gives up if its loss sets no record for this long.
 
 State = tuple[dict[str, Learner], dict[str, Any]]  # The learners, and the frozen modules.
@@ -65,13 +67,24 @@ class Teaching(Task):
         self.learners = (MONOLITHIC,) if settings.regime == MONOLITHIC else self.trained
         check_problem(self.problem, settings, self.trained)
         self.frozen = self._read_frozen()
-        tables = [x.examples for x in problem.modules.values() if isinstance(x.examples, tuple)]
-        if tables:
-            self.fingerprint += storage.checksum(tables)
-            self.facts = {"checksum of the examples": storage.checksum(tables)}
-        self.settings_overrides = {"problem": problem.name} if problem.name else {}
+        self.facts = {"checksum of init_from": self.fingerprint}
+        if self.name == AgentSettings.TASK:  # A built-in problem follows from its settings.
+            self._record_problem()
         self._given = problem
         self._examiner = Examiner(problem, settings.lessons.length, settings.seed)
+
+    def _record_problem(self) -> None:
+        """All that can be compared of a user's problem, so that no other resumes this run."""
+        problem = self.problem
+        given = [x for module in problem.modules.values() for x in (module.examples, module.cases)]
+        tables = storage.checksum(jax.tree.map(np.asarray, [x for x in given if not callable(x)]))
+        self.fingerprint += tables
+        self.facts |= {"checksum of the examples and cases": tables}
+        self.settings_overrides = {
+            "problem": problem.name,
+            "operators": [*problem.operators],
+            "teacher": "reward" if problem.reward and not problem.reference else "reference",
+        }
 
     def _read_frozen(self) -> dict[str, Any]:
         kept = [name for name in self.problem.modules if name not in self.trained]
@@ -80,6 +93,8 @@ class Teaching(Task):
             return {}
         bundle, folder = read_model(self.settings.init_from)
         require(bundle.parts, f"{self.settings.init_from} is not a modular agent.")
+        if not kept:
+            _log.warning("Warning: init_from has no effect, as `modules` trains all from scratch.")
         self.fingerprint = storage.checksum({k: dict(x.arrays) for k, x in bundle.parts.items()})
         return read_modules(self.problem, kept, bundle, folder)
 
@@ -94,6 +109,9 @@ class Teaching(Task):
             return {x: new_learner(problem, self.settings, x, own[x]) for x in self.learners}
 
         return jax.jit(fresh)(key), self.frozen
+
+    def trained_arrays(self, state: State) -> Any:
+        return _params(state)
 
     def batches(self, start: int) -> Iterator[tuple[()]]:
         return itertools.repeat(())  # Problems are made on the device.
@@ -173,6 +191,14 @@ class Teaching(Task):
         outcome = progress.notes.get("outcome", "step limit")
         results = self._examiner.test(params, self.settings.from_reward and bool(problem.reference))
         results |= {"converged": outcome == "converged", "outcome": outcome}
+        solved = results["accuracy_by_length"][self.settings.lessons.length]
+        if results["converged"] and solved < 0.5:
+            _log.warning(
+                "Warning: training converged, but the agent solves only %.0f%% of its problems. "
+                "Check that `step_limit` leaves room for the halting step, that each `select` "
+                "gives inputs like the examples, and that the reference solves the problem.",
+                100 * solved,
+            )
         if all(module.cases is not None for module in self.problem.modules.values()):
             results["mistakes"] = model.count_mistakes()
         return model, results, {}

@@ -40,7 +40,7 @@ def dial(operator=None, **changes):
         "step_limit": lambda room: 6,
         "solved": lambda first, last: last.argmax() == 0,
         "reference": lambda dial, previous: jnp.where(dial.argmax() == 0, HALT, DOWN),
-        "reward": lambda dial, action, _: (action == HALT) * (dial.argmax() == 0) - 0.1,
+        "reward": lambda dial, action, _: (action == HALT) * (2 * dial[0].round() - 1) - 0.1,
         "end_loss": lambda first, last: -jnp.log(last[0]),
     }
     return fbjax.Problem(**fields | changes)
@@ -77,6 +77,44 @@ def test_the_other_regimes_learn_it_too(regime, tmp_path):
     assert steps_to_zero(tmp_path, dial()) == [0, 1, 2, 3, 4]
 
 
+class Masked(nn.Module):
+    """It may never turn up, and it has a layer with the name of the optional method."""
+
+    def setup(self):
+        self.embed, self.dense = nn.Embed(3, 2), nn.Dense(3)
+
+    def __call__(self, dial, previous):
+        return self.dense(jnp.append(dial, self.embed(previous))).at[UP].set(-jnp.inf)
+
+
+class Remembering(nn.Module):
+    @nn.compact
+    def __call__(self, memory, dial):
+        memory, output = nn.GRUCell(8)(memory, dial)
+        return memory, nn.Dense(3)(output)
+
+
+@pytest.mark.parametrize(
+    ("controller", "teacher"),
+    [
+        ({"network": Masked()}, {}),
+        ({"network": Masked()}, {"reference": None}),
+        ({"network": Remembering(), "memory": np.zeros(8, np.float32)}, {}),
+    ],
+    ids=["masked", "masked, by reward", "recurrent"],
+)
+def test_other_controllers_learn(controller, teacher, tmp_path):
+    turn = fbjax.Operator(lambda x: jnp.roll(x, -1))
+    problem = dial(turn, controller=fbjax.LearnedController(**controller), **teacher)
+    assert fbjax.train_agent(settings(), problem, tmp_path)["converged"]
+    assert steps_to_zero(tmp_path, problem) == [0, 1, 2, 3, 4]
+
+
+def test_converging_without_solving_draws_a_warning(tmp_path, caplog):
+    fbjax.train_agent(settings(), dial(step_limit=lambda room: 1), tmp_path)
+    assert "halting step" in caplog.text
+
+
 def test_a_reward_finds_a_shorter_way_than_the_reference(taught, tmp_path):
     own = settings(from_reward=True, init_from=taught, modules=["controller"], settle_steps=300)
     results = fbjax.train_agent(own, dial(), tmp_path)
@@ -108,6 +146,13 @@ def test_a_folder_refuses_another_problem(taught):
         fbjax.load("sorter", problem=dial())
     with pytest.raises(fbjax.StorageError, match="problem is dial, not lock"):
         fbjax.train_agent(settings(), dial(name="lock"), taught)
+    with pytest.raises(fbjax.StorageError, match="teacher is reference, not reward"):
+        fbjax.train_agent(settings(), dial(name="dial", reference=None), taught)
+    reordered = dial(name="dial", operators=dict(reversed(dial().operators.items())))
+    with pytest.raises(fbjax.SettingsError, match="down, up, in that order"):
+        fbjax.load(taught, problem=reordered)
+    with pytest.raises(fbjax.StorageError, match="operators is"):
+        fbjax.train_agent(settings(), reordered, taught)
     other = down(examples=(DIALS, np.arange(5)))
     with pytest.raises(fbjax.StorageError, match="checksum of the examples"):
         fbjax.train_agent(settings(), dial(other, name="dial"), taught)
@@ -135,7 +180,14 @@ def test_an_operator_learns_other_outputs_under_an_ordinary_controller(output, t
         (lambda: dial(operators={"../up": down()}), {}, "letters, digits"),
         (lambda: dial(operators={"controller": down()}), {}, "reserved"),
         (lambda: dial(controller=fbjax.LearnedController(network=Policy(2))), {}, "down, up, EOP"),
-        (lambda: dial(solved=lambda first, last: first == last), {}, "one truth value"),
+        (
+            lambda: dial(solved=lambda first, last: first == last),
+            {},
+            "`solved` must give one value",
+        ),
+        (lambda: dial(reward=lambda x, *_: x), {}, "`reward` must give one value"),
+        (lambda: dial(down(cases=lambda *_: 0)), {}, "cases of down must be a tuple"),
+        (lambda: dial(sample=lambda key, _, room: jnp.ones(room)), {}, "depend on `room`"),
         (lambda: dial(reference=None, reward=None), {}, "Nothing teaches"),
         (lambda: dial(reward=None), {"from_reward": True}, "`reward`"),
         (lambda: dial(end_loss=None), {"regime": "monolithic"}, "`end_loss`"),
@@ -166,7 +218,7 @@ def test_the_policy_gradient_is_that_of_the_exact_expected_reward():
         policy = jax.nn.softmax(Policy().apply({"params": params["controller"]}, DIALS, None))
         value = jnp.zeros(5)
         for _ in range(6):
-            later = jnp.stack([jnp.roll(value, 1), jnp.roll(value, -1), DIALS[0]], axis=-1)
+            later = jnp.stack([jnp.roll(value, 1), jnp.roll(value, -1), 2 * DIALS[0] - 1], axis=-1)
             value = (policy * (later - 0.1)).sum(-1)
         return value.mean()
 
