@@ -78,7 +78,7 @@ def _photos() -> Picture:
 
 
 def _early() -> Iterator[tuple[str, Picture]]:
-    runs = recorded("cifar_small", *suite("cifar").runs_of("early", "small"))
+    runs = recorded("cifar_medium", *suite("cifar").runs_of("early", "medium"))
     for key, label in (("top1", "Test top-1"), ("compliance", "Test compliance")):
         yield f"early_{key}", classification.against_depth(runs, key, "", label)
 

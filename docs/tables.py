@@ -79,29 +79,15 @@ def presets() -> Table:
     )
 
 
-def verdicts(group: str) -> Table:
+def verdicts() -> Table:
     """Claims of Feedback Networks, beside what the studies found."""
     rows = []
-    for claim in claims.CLAIMS[group]:
-        ours = claims.scores(claim)
-        paper = "{:g} vs {:g}".format(*claim.paper) if claim.paper else "Not in its text"
-        runs = f"`{claim.better}` vs `{claim.worse}`"
-        rows.append(
-            [claim.text, runs, paper, "{} vs {}".format(*ours), claims.verdict(claim, *ours)]
-        )
-    return Table(
-        "", ["Claim", "Runs", "The paper", f"Ours, at {claim.scale} scale", "Verdict"], rows
-    )
-
-
-def noise() -> Table:
-    """The runs that have several seeds."""
-    rows = [
-        [f"`{run}`", ", ".join(f"{x:.1f}" for x in claims.score("cifar", run).seeds)]
-        for run in claims.SEEDED["small"]
-    ]
-    rows.append(["Pooled deviation", f"{claims.seed_deviation():.2f}"])
-    return Table("", ["Run", "Last top-1 of seeds 0, 1 and 2"], rows)
+    for claim in claims.CLAIMS:
+        ours = [claims.score(run, claim.key, claim.depth) for run in (claim.better, claim.worse)]
+        paper = "{:g} vs {:g}".format(*claim.paper) if claim.paper else "A plot"
+        figures = " vs ".join(f"{mean:.1f} ± {error:.1f}" for mean, error in ours)
+        rows.append([claim.text, paper, figures, claims.verdict(*ours)])
+    return Table("", ["Claim", "The paper", "Ours", "Verdict"], rows)
 
 
 def state() -> Table:
@@ -131,34 +117,6 @@ def rates() -> Table:
         for (network, steps), scores in found.items()
     ]
     return Table("", ["Network", "Steps", *(f"Rate {rate:g}" for rate in tried)], rows)
-
-
-def _ends(run: str, *keys: str) -> list[str]:
-    if not (seeds := recorded("cifar_small", run)):
-        return [f"`{run}`", "", *["Not run"] * len(keys)]
-    macs = seeds[0].results["macs"][-1]
-    return [
-        f"`{run}`",
-        f"{macs / 1e6:.1f}",
-        *(str(claims.score("cifar", run, key)) for key in keys),
-    ]
-
-
-def endpoints() -> Table:
-    """All of Table 6."""
-    rows = [
-        [*_ends(run, "top1", "top5"), *(f"{x:.2f}" for x in paper)]
-        for run, paper in claims.ENDPOINTS.items()
-    ]
-    header = ["Run", "M multiply-adds", "Our top-1", "Our top-5"]
-    return Table("", [*header, "The paper's top-1", "The paper's top-5"], rows)
-
-
-def supplement() -> Table:
-    """The comparisons for which the paper's text has no figures."""
-    runs = [run for study in ("depth", "cells") for run in suite("cifar").runs_of(study, "small")]
-    rows = [_ends(run, "top1", "top5") for run in runs]
-    return Table("", ["Run", "M multiply-adds", "Top-1", "Top-5"], rows)
 
 
 def pose() -> Table:
@@ -320,13 +278,13 @@ def sorters() -> Table:
     return Table("", ["Preset", "Seconds", "Length 10", "12", "15", "20"], rows)
 
 
+def _spread(values: list[float], form: str) -> str:
+    middle = format(statistics.median(values), form)
+    return f"{middle} ({min(values):{form}} to {max(values):{form}})" if values[1:] else middle
+
+
 def sorting_study() -> Table:
     """Each setting of the sorting studies, over its seeds."""
-
-    def spread(values: list[float], form: str) -> str:
-        middle = format(statistics.median(values), form)
-        return f"{middle} ({min(values):{form}} to {max(values):{form}})" if values[1:] else middle
-
     rows = []
     studies = (suite("sorting").runs_of(x, "small") for x in ("regimes", "rate", "sampling"))
     for name in dict.fromkeys(name for study in studies for name in study):
@@ -338,8 +296,8 @@ def sorting_study() -> Table:
                 f"`{name}`",
                 length,
                 f"{sum(each['converged'] for each in results)} of {len(runs)}",
-                spread([each["train_seconds"] for each in results], ".0f"),
-                spread([each["steps"] for each in results], ",.0f"),
+                _spread([each["train_seconds"] for each in results], ".0f"),
+                _spread([each["steps"] for each in results], ",.0f"),
                 *(
                     percent(statistics.mean(x[str(n)] for x in shares))
                     for n in (length, length + 1)
@@ -351,3 +309,48 @@ def sorting_study() -> Table:
         ["Run", "Length", "Converged", "Seconds", "Updates", "Sorted (%)", "One longer (%)"],
         rows,
     )
+
+
+def reward() -> Table:
+    """Each seed of `sort_reward`."""
+    rows = []
+    for run in recorded("sorting_small", "sort_reward"):
+        results = run.results
+        steps = (results[key]["20"] for key in ("steps_by_length", "reference_steps_by_length"))
+        rows.append(
+            [
+                run.settings["seed"],
+                f"{results['train_seconds']:.0f}",
+                f"{results['steps']:,}",
+                *(percent(results["accuracy_by_length"][length]) for length in ("10", "20")),
+                *(f"{mean:.1f}" for mean in steps),
+            ]
+        )
+    header = ["Seed", "Seconds", "Updates", "Sorted at 10 (%)", "At 20 (%)"]
+    return Table("", [*header, "Mean steps at 20", "The reference's"], rows)
+
+
+def reuse() -> Table:
+    """Addition with the sorter's pointer operators and without, over the seeds."""
+    rows = []
+    for name in suite("addition").runs:
+        results = [run.results for run in recorded("addition_small", name)]
+        proved = sum(not any(each["mistakes"].values()) for each in results)
+        updates, seconds = ([each[key] for each in results] for key in ("steps", "train_seconds"))
+        costs = _spread(updates, ",.0f"), _spread(seconds, ".1f")
+        rows.append([f"`{name}`", f"{proved} of {len(results)}", *costs])
+    return Table("", ["Preset", "Proved", "Updates", "Seconds"], rows)
+
+
+def sorter_speed() -> Table:
+    """The shipped sorter, as the list doubles."""
+    rows = [
+        [
+            f"{row['length']:,}",
+            f"{row['steps']:,}",
+            f"{row['seconds']:.2f}",
+            f"{1e6 * row['seconds'] / row['steps']:.2f}",
+        ]
+        for row in measurement("sorter_speed")["lists"]
+    ]
+    return Table("", ["Digits", "Steps", "Seconds", "Microseconds a step"], rows)
