@@ -15,6 +15,7 @@ from fbjax.modular.settings import AgentSettings
 from fbjax.training import sharding
 
 _DECAY = 0.98
+_COLDEST = 0.2  # The last temperature of a policy that learns from reward.
 
 
 class Learner(NamedTuple):
@@ -87,8 +88,11 @@ def update_learner(
                 problem, lessons, params, key, lengths, episodes
             )
         else:
+            # A sampled policy escapes by chance from loops that trap the best action. Cooling it
+            # while it settles turns those loops into failures, which it then learns to avoid.
+            temperature = jnp.maximum(2 * remaining - 1, _COLDEST)
             loss, counts, metrics["reward"] = reward_loss(
-                problem, settings, params, key, lengths, remaining * settings.entropy
+                problem, settings, params, key, lengths, remaining * settings.entropy, temperature
             )
         return loss, (counts, episodes, metrics)
 

@@ -30,9 +30,14 @@ class Attempt(NamedTuple):
 
 
 def attempt(
-    problem: Problem, params: Mapping[str, Any], steps: int, start: Representation, key: jax.Array
+    problem: Problem,
+    params: Mapping[str, Any],
+    steps: int,
+    start: Representation,
+    key: jax.Array,
+    temperature: jax.Array | float = 1.0,
 ) -> Attempt:
-    """Runs the agent, drawing each action from the softmax of the controller's logits."""
+    """Runs the agent, drawing each action from softmax(logits / temperature)."""
     agent, controller, halt = problem.assemble(params), problem.modules[CONTROLLER], problem.halt
     reward = problem.reward
     assert reward
@@ -47,7 +52,8 @@ def attempt(
         state = after, memory, action, (action != halt) & succeeded
         return state, (observation, previous, action, earned, live)
 
-    noise = jax.random.gumbel(key, (steps, halt + 1))  # Its argmax with the logits is a draw.
+    # Its argmax with the logits is a draw.
+    noise = temperature * jax.random.gumbel(key, (steps, halt + 1))
     first = start, controller.memory, jnp.int32(halt), True
     (end, *_), (observations, previous, actions, rewards, live) = jax.lax.scan(step, first, noise)
     solved = (live & (actions == halt)).any() & problem.solved(start, end)
@@ -75,20 +81,21 @@ def reward_loss(
     key: jax.Array,
     lengths: jax.Array,
     entropy: jax.Array | float,
+    temperature: jax.Array | float = 1.0,
 ) -> tuple[jax.Array, ErrorCounts, jax.Array]:
     """A loss whose gradient is the policy gradient, the failures, and the mean total reward."""
     room, (key, attempt_key) = settings.lessons.length, jax.random.split(key)
     controller = problem.modules[CONTROLLER]
     # Sampling keeps nothing for the backward pass. The controller runs again below, for that.
-    run = functools.partial(
-        attempt, problem, jax.lax.stop_gradient(params), problem.step_limit(room)
-    )
+    frozen, steps = jax.lax.stop_gradient(params), problem.step_limit(room)
+    run = functools.partial(attempt, problem, frozen, steps, temperature=temperature)
     attempts = jax.vmap(jax.vmap(run, (None, 0)))(
         draw(problem.sample, key, lengths, room),
         jax.random.split(attempt_key, (len(lengths), settings.rollouts)),
     )
     follow = functools.partial(controller.follow, params[CONTROLLER], controller.memory)
     _, logits = jax.vmap(jax.vmap(follow))(attempts.observations, attempts.previous)
+    logits /= temperature
     log_policy = jnp.where(logits == -jnp.inf, 0, jax.nn.log_softmax(logits))  # A masked action.
     taken = (log_policy * jax.nn.one_hot(attempts.actions, problem.halt + 1)).sum(-1)
     better = jax.vmap(advantages, (0, None))(attempts.rewards, settings.discount)

@@ -210,12 +210,14 @@ def test_advantages_are_those_of_the_equation():
     np.testing.assert_allclose(reinforcement.advantages(rewards, 0.9), wanted, atol=1e-5)
 
 
-def test_the_policy_gradient_is_that_of_the_exact_expected_reward():
+@pytest.mark.parametrize("temperature", [1.0, 0.5])
+def test_the_policy_gradient_is_that_of_the_exact_expected_reward(temperature):
     problem = dial(fbjax.Operator(lambda x: jnp.roll(x, -1)), reference=None)
     params = {"controller": problem.initial_params("controller", jax.random.key(0))}
 
     def expected(params):
-        policy = jax.nn.softmax(Policy().apply({"params": params["controller"]}, DIALS, None))
+        logits = Policy().apply({"params": params["controller"]}, DIALS, None)
+        policy = jax.nn.softmax(logits / temperature)
         value = jnp.zeros(5)
         for _ in range(6):
             later = jnp.stack([jnp.roll(value, 1), jnp.roll(value, -1), 2 * DIALS[0] - 1], axis=-1)
@@ -225,7 +227,7 @@ def test_the_policy_gradient_is_that_of_the_exact_expected_reward():
     def sampled(params):
         own = dataclasses.replace(settings(), rollouts=4)
         lengths, key = np.full(20_000, 2), jax.random.key(1)
-        return -reinforcement.reward_loss(problem, own, params, key, lengths, 0.0)[0]
+        return -reinforcement.reward_loss(problem, own, params, key, lengths, 0.0, temperature)[0]
 
     gradients = [jax.jit(jax.grad(f))(params) for f in (expected, sampled)]
     directions = (optax.tree.scale(1 / optax.tree.norm(x), x) for x in gradients)

@@ -43,6 +43,7 @@ def test_the_papers_sorter_learns_short_lists_and_resumes_exactly(tmp_path):
 def test_a_controller_learns_to_sort_from_reward(tmp_path):
     results = train(tmp_path, "sort_reward")
     assert results["converged"] and "mistakes" not in results
+    assert min(results["accuracy_by_length"].values()) >= 0.99  # Short lists invite loops.
     sorter = fbjax.load(tmp_path)
     lists = np.random.default_rng(0).integers(0, 10, (100, 20)).tolist()
     assert sum(sorter.sort(digits) == sorted(digits) for digits in lists) >= 97
