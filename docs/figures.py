@@ -85,16 +85,11 @@ def _early() -> Iterator[tuple[str, Picture]]:
 
 def _sorting() -> Iterator[tuple[str, Picture]]:
     def runs(*names: str) -> list:
-        return recorded("sorting_small", *names)
+        return recorded("sorting_medium", *names)
 
-    sized = [
-        f"{regime}{size}"
-        for regime in ("modular", "staged", "monolithic")
-        for size in ("_short", "")
-    ]
-    main = runs("modular", "modular_fast", "monolithic", "monolithic_uniform")
+    sized, main = suite("sorting").runs_of("regimes", "medium"), runs("modular4", "monolithic4")
     drawn = {
-        "time": (sorting.time_by_length(runs(*sized)), "Longest training list", "Seconds", ""),
+        "time": (sorting.time_by_length(runs(*sized)), "Longest training list", "Seconds", "y"),
         "error_by_time": (sorting.curves(main, "error", "seconds"), "Seconds", "Error rate", ""),
         "error_by_update": (sorting.curves(main, "error", "step"), "Updates", "Error rate", ""),
         "gradient": (

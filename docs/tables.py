@@ -1,6 +1,7 @@
 """The manual's tables."""
 
 import statistics
+from collections.abc import Iterator
 
 from benchmarks import photos as photos_benchmark
 from benchmarks import speed as speed_benchmark
@@ -283,32 +284,48 @@ def _spread(values: list[float], form: str) -> str:
     return f"{middle} ({min(values):{form}} to {max(values):{form}})" if values[1:] else middle
 
 
+def _sorting_runs(*studies: str) -> Iterator[list[SavedRun]]:
+    names = (name for study in studies for name in suite("sorting").runs_of(study, "medium"))
+    return filter(None, (recorded("sorting_medium", name) for name in dict.fromkeys(names)))
+
+
+def _seconds(run: SavedRun) -> str:
+    return f"{'' if run.results['converged'] else 'over '}{run.results['train_seconds']:,.0f}"
+
+
+def regimes() -> Table:
+    """Each seed's training time, by length."""
+    times: dict[int, dict[str, str]] = {}
+    for runs in _sorting_runs("regimes"):
+        own = times.setdefault(runs[0].settings["length"], {})
+        own[runs[0].settings["regime"]] = "; ".join(map(_seconds, runs))
+    names = ("modular", "staged", "monolithic")
+    rows = [[length, *(own.get(x, "Not run") for x in names)] for length, own in times.items()]
+    return Table("", ["Length", *(f"Seconds, {name}" for name in names)], rows)
+
+
 def sorting_study() -> Table:
-    """Each setting of the sorting studies, over its seeds."""
+    """What else each setting of the sorting studies measured, over its seeds."""
     rows = []
-    studies = (suite("sorting").runs_of(x, "small") for x in ("regimes", "rate", "sampling"))
-    for name in dict.fromkeys(name for study in studies for name in study):
-        runs = recorded("sorting_small", name)
-        results, length = [run.results for run in runs], runs[0].settings["length"]
-        shares = [each["accuracy_by_length"] for each in results]
+    for runs in _sorting_runs("regimes", "rate", "sampling"):
+        length, shares = runs[0].settings["length"], [x.results["accuracy_by_length"] for x in runs]
+        gradient = (
+            statistics.mean(statistics.mean(run.curve(key)[1]) for run in runs)
+            for key in ("gradient", "gradient_deviation")
+        )
         rows.append(
             [
-                f"`{name}`",
-                length,
-                f"{sum(each['converged'] for each in results)} of {len(runs)}",
-                _spread([each["train_seconds"] for each in results], ".0f"),
-                _spread([each["steps"] for each in results], ",.0f"),
+                f"`{runs[0].name}`",
+                _spread([run.results["steps"] for run in runs], ",.0f"),
                 *(
-                    percent(statistics.mean(x[str(n)] for x in shares))
+                    percent(statistics.mean(x[str(n)] for x in shares), 1)
                     for n in (length, length + 1)
                 ),
+                *(f"{1e4 * x:.1f}" for x in gradient),
             ]
         )
-    return Table(
-        "",
-        ["Run", "Length", "Converged", "Seconds", "Updates", "Sorted (%)", "One longer (%)"],
-        rows,
-    )
+    header = ["Run", "Updates", "Sorted (%)", "One longer (%)", "Gradient", "Its deviation"]
+    return Table("", header, rows)
 
 
 def reward() -> Table:
