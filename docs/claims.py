@@ -34,8 +34,7 @@ class Score(NamedTuple):
 
 def _by_seed(run: str, key: str, depth: int) -> list[float]:
     results = [each.results for each in recorded(FOLDER, run)]
-    depths = results[0]["virtual_depth"]
-    place = depths.index(depth) if depth and depths[1:] else -1  # A plain ResNet answers once.
+    place = results[0]["virtual_depth"].index(depth) if depth else -1
     return [100 * each[key][place] for each in results]
 
 
