@@ -7,18 +7,21 @@ down.
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from fbjax.layers.batch_norm import Iteration
+from fbjax.layers.resize import resize
 from fbjax.networks.config import ConfiguredNetwork, Layer, StackedConfig
 from fbjax.networks.feedback.config import RecurrentConfig
 from fbjax.networks.feedback.module import FeedbackModule, ModuleState
 from fbjax.networks.feedback.network import RecurrentNetwork
+from fbjax.networks.feedback.views import undo_view, view
 from fbjax.networks.feedforward import FeedforwardConfig, feedforward_layers
 from fbjax.networks.protocol import Prediction
 from fbjax.networks.stem_and_head import Stem
@@ -88,30 +91,76 @@ class _FeedforwardLevel(nn.Module):
 
 
 class HourglassCarry(NamedTuple):
-    """The stem's output, which is computed once, and each level's state."""
+    """What one iteration hands to the next.
+
+    Attributes:
+      stem: The stem's output, which is reused if every iteration sees the same image.
+      states: The levels' states after the last iteration, or with views the last two.
+      logits: The heat maps so far.
+    """
 
     stem: jax.Array
-    levels: tuple[ModuleState, ...]
+    states: tuple[tuple[ModuleState, ...], ...]
+    logits: jax.Array
 
 
 class FeedbackHourglass(RecurrentNetwork):
-    """Refines its heat maps at every iteration."""
+    """Refines its heat maps at every iteration.
+
+    With views or zooms, it answers with the mean of its heat maps so far.
+
+    Attributes:
+      mirrored: For each output, the one that it becomes in a mirror. By default, itself.
+    """
+
+    mirrored: tuple[int, ...] = ()
+
+    @property
+    def _lag(self) -> int:
+        """How old the state is. A mirror swaps left and right, so each side keeps its own."""
+        return 2 if self.config.views else 1
+
+    @property
+    def repeats_from(self) -> int:
+        return len(self.config.zooms) + self._lag - 1
+
+    @property
+    def identity(self) -> str:
+        return repr((super().identity, self.mirrored))
+
+    def with_mirrored_outputs(self, mirrored: tuple[int, ...]) -> Self:
+        return self.clone(mirrored=mirrored)
 
     @nn.compact
     def step(
         self, carry: HourglassCarry | None, images: jax.Array, iteration: Iteration, train: bool
     ) -> tuple[HourglassCarry, Prediction]:
-        stem = carry.stem if carry else Stem(self.config, name="stem")(images, 0, train)
-        before, after = iter(carry.levels if carry else itertools.repeat(None)), []
+        config, stride = self.config, math.prod(self.config.stem_strides)
+        if carry and config.same_input:
+            stem = carry.stem
+        else:
+            module = Stem(config, 1 if config.same_input else config.iterations, name="stem")
+            stem = module(view(images, config, iteration, stride), iteration, train)
+        states = carry.states if carry else ()
+        before = iter(states[0] if len(states) == self._lag else itertools.repeat(None))
+        after = []
 
         def level(name: str, layers: Layers, x: jax.Array) -> jax.Array:
-            module = _RecurrentLevel(self.config, layers, name=name)
+            module = _RecurrentLevel(config, layers, name=name)
             state, x = module(next(before), x, iteration, train)
             after.append(state)
             return x
 
-        prediction = _down_and_up(stem, self.config, self.outputs, level)
-        return HourglassCarry(stem, tuple(after)), prediction
+        logits, features = _down_and_up(stem, config, self.outputs, level)
+        logits = resize(logits, *(side // stride for side in images.shape[1:3]))
+        if config.views:
+            logits = undo_view(logits, iteration, stride)
+            if self.mirrored:
+                logits = jnp.where(iteration % 2 == 1, logits[..., self.mirrored], logits)
+        if carry and not config.same_input:
+            logits = carry.logits + (logits - carry.logits) / (iteration + 1)
+        states = (*states, tuple(after))[-self._lag :]
+        return HourglassCarry(stem, states, logits), Prediction(logits, features)
 
 
 class FeedforwardHourglass(ConfiguredNetwork):

@@ -103,6 +103,10 @@ class StepNetwork(nn.Module):
         """The same network, with its products in 'float32' or 'bfloat16'."""
         raise SettingsError("A network of your own sets its precision itself.")
 
+    def with_mirrored_outputs(self, mirrored: tuple[int, ...]) -> Self:
+        """The same network, told that output i becomes `mirrored[i]` in a mirror image."""
+        return self
+
     def for_prediction(self, variables: Variables) -> Variables:
         """The variables in the form in which they are used, so that no step need convert them."""
         return variables

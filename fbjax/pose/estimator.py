@@ -22,15 +22,21 @@ from fbjax.networks import cost, protocol
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.building import build_network
 from fbjax.networks.families import HOURGLASSES
-from fbjax.networks.protocol import Variables
+from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.networks.saving import SavedNetwork, pack_network
 from fbjax.pose import heat_maps
-from fbjax.pose.joints import JOINTS
+from fbjax.pose.joints import JOINTS, MIRRORED
 from fbjax.pose.people import cut_window, to_image
 from fbjax.runtime import tuned_jit
 from fbjax.settings import from_dict
 
 _BATCH_SIZES = (1, 16)
+
+
+def build_hourglass(architecture: Architecture) -> StepNetwork:
+    """The network for MPII's joints."""
+    network = build_network(architecture, len(JOINTS), HOURGLASSES)
+    return network.with_mirrored_outputs(tuple(MIRRORED.tolist()))
 
 
 class PoseEstimator:
@@ -46,7 +52,7 @@ class PoseEstimator:
 
     def __init__(self, architecture: Architecture, pixels: PixelFormat, variables: Variables):
         self.architecture, self.pixels = architecture, pixels
-        self._network = network = build_network(architecture, len(JOINTS), HOURGLASSES)
+        self._network = network = build_hourglass(architecture)
         self._variables = jax.device_put(variables)
 
         def positions(variables: Variables, crops: jax.Array) -> jax.Array:

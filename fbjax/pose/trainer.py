@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fbjax.data.image_set import ImageSet
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
-from fbjax.networks import cost
+from fbjax.networks import cost, protocol
 from fbjax.networks.architecture import Architecture
-from fbjax.networks.building import build_network
 from fbjax.networks.families import HOURGLASSES
 from fbjax.networks.protocol import Variables
 from fbjax.pose import heat_maps, report
 from fbjax.pose.augment import PoseAugmentation, augment_poses
-from fbjax.pose.estimator import PoseEstimator
-from fbjax.pose.joints import JOINTS, pckh
+from fbjax.pose.estimator import PoseEstimator, build_hourglass
+from fbjax.pose.joints import JOINTS, MIRRORED, pckh
 from fbjax.pose.people import PoseData, to_image, to_window
 from fbjax.saved_models import load_as
 from fbjax.settings import setting
@@ -28,7 +28,7 @@ from fbjax.training.checkpoints import Progress
 from fbjax.training.run_folder import is_format_1
 from fbjax.training.supervised import Metrics, Supervised, SupervisedSettings, TrainState
 
-CLASSIFIER_ONLY = ("views", "zooms", "head_width", "exits", "aux_heads")
+CLASSIFIER_ONLY = ("head_width", "exits", "aux_heads")
 _SHOWN = 5
 
 
@@ -75,8 +75,7 @@ class Pose(Supervised):
             f"validation, {len(data.test):,} test."
         )
         pixels = dataclasses.replace(PixelFormat.measure(train), size=data.image_size)
-        network = build_network(settings.architecture, len(JOINTS), HOURGLASSES)
-        super().__init__(network, len(JOINTS), train, pixels)
+        super().__init__(build_hourglass(settings.architecture), len(JOINTS), train, pixels)
 
     def targets(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         people = self.data.people.select(self.train.labels[positions])
@@ -103,6 +102,14 @@ class Pose(Supervised):
     def eval_step(self, variables: Variables, images: jax.Array) -> jax.Array:
         return heat_maps.decode(super().eval_step(variables, self._windows(images)).logits)
 
+    def flip_test(self, variables: Variables, images: jax.Array) -> jax.Array:
+        """A control with no state: the first heat maps, averaged with the mirror image's."""
+        x = self.pixels.normalize(self._windows(images))
+        both = jnp.concatenate([x, x[:, :, ::-1]])
+        _, logits = protocol.predict_step(self.network, variables, None, both, 0)
+        plain, mirrored = jnp.split(logits, 2)
+        return heat_maps.decode(plain + mirrored[:, :, ::-1, MIRRORED])[None]
+
     def _score(self, positions: np.ndarray, crops: ImageSet) -> dict[str, float]:
         people = self.data.people.select(crops.labels)
         found = to_image(positions, people.windows)
@@ -117,6 +124,7 @@ class Pose(Supervised):
         model = PoseEstimator(self.settings.architecture, self.pixels, variables)
         positions = self.predict(state, test)
         scores = [self._score(each, test) for each in positions]
+        (flip_test,) = self.predict(state, test, self.flip_test)
         trained, annotated = self.targets(np.arange(len(self.train)))
         mean_pose = (trained * annotated[..., None]).sum(0) / annotated.sum(0).clip(1)[:, None]
         results = {
@@ -126,6 +134,7 @@ class Pose(Supervised):
                 for part in scores[0]
                 if not math.isnan(scores[0][part])
             },
+            "flip_test_pckh": self._score(flip_test, test)["mean"],
             "mean_pose_pckh": self._score(mean_pose, test)["mean"],
             **self.evaluate(state, progress),
             "macs": model.macs,

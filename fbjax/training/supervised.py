@@ -88,6 +88,10 @@ class TrainState(NamedTuple):
         return {"params": self.params, **statistics, **self.constants}
 
 
+def _compiled(step: Callable) -> Callable:
+    return runtime.tuned_jit(step, out_shardings=sharding.replicated())
+
+
 class Supervised(Task):
     """A task whose stage is the range of iterations to train.
 
@@ -112,7 +116,7 @@ class Supervised(Task):
         share = settings.one_iteration_share if network.standalone_iterations else 0
         self._one_iteration_steps = int(share * self.steps)
         self.optimizer = build_optimizer(settings.optimization, self.steps, outputs)
-        self._eval_step = runtime.tuned_jit(self.eval_step, out_shardings=sharding.replicated())
+        self._eval_step = _compiled(self.eval_step)
 
     def eval_step(self, variables: Variables, images: jax.Array) -> Any:
         """What is kept of the prediction for uint8 images: arrays [T, N, ...]."""
@@ -219,12 +223,13 @@ class Supervised(Task):
         params = state.params | optax.apply_updates(trained, updates)
         return state._replace(params=params, optimizer=optimizer, **updated), metrics
 
-    def predict(self, state: TrainState, images: ImageSet) -> Any:
-        """`eval_step` on every image: the last batch is padded, not dropped."""
+    def predict(self, state: TrainState, images: ImageSet, step: Callable | None = None) -> Any:
+        """`eval_step`, or a `step` like it, on every image. The last batch is padded."""
+        compiled = _compiled(step) if step else self._eval_step
 
         def by_image(positions: np.ndarray) -> Any:
             local = images.read(sharding.local_shard(positions))
-            found = self._eval_step(state.variables, sharding.place(local, sharding.by_batch()))
+            found = compiled(state.variables, sharding.place(local, sharding.by_batch()))
             return jax.tree.map(lambda x: np.asarray(x).swapaxes(0, 1), found)
 
         size = self.settings.batch_size

@@ -19,6 +19,13 @@ class RecurrentConfig(StackedConfig):
     )
     residual: bool = setting(True, "Put shortcuts in the gates; the paper's need `stack` over 2.")
     skip: int = setting(0, "Length n of the temporal skip; 0 for none.", at_least=0)
+    views: bool = setting(False, "Mirror and shift the image from one iteration to the next.")
+    zooms: tuple[float, ...] = setting(
+        (1.0,),
+        "The image's scale at each feedback iteration. The last repeats, and extras are dropped.",
+        at_least=0.1,
+        at_most=4,
+    )
     remat: bool = setting(False, "Recompute each feedback iteration in the backward pass.")
 
     def __post_init__(self) -> None:
@@ -32,24 +39,6 @@ class RecurrentConfig(StackedConfig):
                 all(layer == (first.width, 1) for layer in rest),
                 "With light gates, only a module's first layer may stride or change the width.",
             )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FeedbackConfig(RecurrentConfig, ClassifierConfig):
-    """The feedback classifier. The defaults give the paper's model of physical depth 4."""
-
-    KIND = "feedback"
-
-    views: bool = setting(False, "Mirror and shift the image from one iteration to the next.")
-    zooms: tuple[float, ...] = setting(
-        (1.0,),
-        "The image's scale at each feedback iteration. The last repeats, and extras are dropped.",
-        at_least=0.1,
-        at_most=4,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
         require(self.zooms, "zooms needs at least one scale, such as 1.")
         zooms = self.zooms[: self.iterations]
         while zooms[-2:-1] == zooms[-1:]:  # So that equal networks have equal settings.
@@ -60,3 +49,10 @@ class FeedbackConfig(RecurrentConfig, ClassifierConfig):
     def same_input(self) -> bool:
         """Whether every iteration sees the same image, so that it need be read only once."""
         return not self.views and len(self.zooms) == 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FeedbackConfig(RecurrentConfig, ClassifierConfig):
+    """The feedback classifier. The defaults give the paper's model of physical depth 4."""
+
+    KIND = "feedback"

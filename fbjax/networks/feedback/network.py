@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from fbjax.layers.batch_norm import Iteration
-from fbjax.layers.resize import resize
 from fbjax.networks.config import ConfiguredNetwork
 from fbjax.networks.feedback.config import FeedbackConfig, RecurrentConfig
 from fbjax.networks.feedback.gates import Terms
 from fbjax.networks.feedback.module import FeedbackModule, ModuleState
+from fbjax.networks.feedback.views import view
 from fbjax.networks.protocol import Prediction
 from fbjax.networks.stem_and_head import Head, Stem
 
@@ -27,16 +26,8 @@ class FeedbackCarry(NamedTuple):
     image_terms: Terms | None
 
 
-def view(images: jax.Array, iteration: Iteration) -> jax.Array:
-    """Mirrors the images at odd iterations, and moves them one pixel at every second pair."""
-    shifted = jnp.concatenate([images[:, :1], images[:, :-1]], axis=1)
-    shifted = jnp.concatenate([shifted[:, :, :1], shifted[:, :, :-1]], axis=2)
-    images = jnp.where(iteration // 2 % 2 == 1, shifted, images)
-    return jnp.where(iteration % 2 == 1, images[:, :, ::-1], images)
-
-
 class RecurrentNetwork(ConfiguredNetwork):
-    """A network of `FeedbackModule`s. Only its first iteration differs: it has no hidden paths."""
+    """A network of `FeedbackModule`s. Its first iteration has no hidden paths."""
 
     config: RecurrentConfig
 
@@ -46,11 +37,15 @@ class RecurrentNetwork(ConfiguredNetwork):
 
     @property
     def repeats_from(self) -> int:
-        return 1
+        return len(self.config.zooms)  # Each new zoom resizes the state.
+
+    @property
+    def same_input(self) -> bool:
+        return self.config.same_input
 
     @property
     def standalone_iterations(self) -> int:
-        return self.repeats_from if self.iterations > 1 else 0
+        return len(self.config.zooms) if self.iterations > 1 else 0
 
     @property
     def remat(self) -> bool:
@@ -73,14 +68,6 @@ class FeedbackClassifier(RecurrentNetwork):
         self.head = Head(config, self.outputs, config.iterations)
 
     @property
-    def repeats_from(self) -> int:
-        return len(self.config.zooms)  # Each new zoom resizes the state.
-
-    @property
-    def same_input(self) -> bool:
-        return self.config.same_input
-
-    @property
     def depths(self) -> dict[str, list[int]]:
         """Section 3.6: iteration t = 1, 2, ... is ready after n + i (t - 1) layers' time.
 
@@ -94,11 +81,7 @@ class FeedbackClassifier(RecurrentNetwork):
         }
 
     def _image_terms(self, images: jax.Array, iteration: Iteration, train: bool) -> Terms:
-        zooms = self.config.zooms
-        scanned = isinstance(iteration, jax.Array)  # Then it is past the last new zoom.
-        zoom = zooms[-1] if scanned or iteration >= len(zooms) else zooms[iteration]
-        x = view(images, iteration) if self.config.views else images
-        x = resize(x, *(max(round(side * zoom), 1) for side in x.shape[1:3]))
+        x = view(images, self.config, iteration)
         return self.stack[0].input_terms(self.stem(x, iteration, train), iteration, train)
 
     def step(
