@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> None:
     rows = []
     for iterations, remat in itertools.product((4, 40), (False, True)):
         flags = (f"--iterations={iterations}", f"--remat={remat}", "--batch_size=64")
-        worker = Worker("workloads", "training", "--preset=cifar_quick", *flags)
+        worker = Worker("workloads", "training", "--preset=cifar_quick", "--zooms=1", *flags)
         seconds = statistics.median(worker.time_round() for _ in range(3))
         worker.close()
         measured = {"seconds": seconds, "peak_bytes": worker.peak_bytes}

@@ -24,8 +24,9 @@ def main(arguments: list[str]) -> None:
     """Runs the command."""
     command = build_command()
     command.parse(arguments)
-    settings = command.settings(ClassifierSettings)
     command.join_hosts()
+    command.keep_released_presets(arguments)
+    settings = command.settings(ClassifierSettings)
     on_primary(check_folder, command.workdir, Classification.name, settings)  # Before a download.
     data = load_cifar100(command.values.source, data_dir=command.values.data_dir)
     train_classifier(settings, data, command.workdir)

@@ -117,9 +117,14 @@ class Command:
             path = CONFIGS / f"{value}.cfg" if name == "preset" else Path(value).expanduser()
             if path.resolve() in above:
                 raise SettingsError(f"The flagfile {path} includes itself.")
-            if packaged or path.resolve().parent != CONFIGS.resolve():
-                expanded += self.expand(_read_flagfile(path), packaged, (*above, path.resolve()))
+            is_preset = path.resolve().parent == CONFIGS.resolve()
+            if packaged or not is_preset:
+                lines = _read_flagfile(self._preset_file(path) if is_preset else path)
+                expanded += self.expand(lines, packaged, (*above, path.resolve()))
         return expanded
+
+    def _preset_file(self, path: Path) -> Path:
+        return path
 
     def parse(self, arguments: Sequence[str]) -> list[str]:
         """Sets the flags, and returns the other arguments."""

@@ -42,6 +42,7 @@ def train(command: ClassifierCommand, arguments: list[str]) -> None:
     require(values.source or not values.labels, "--labels needs --source, and not --dataset.")
     pretrained = command.pretrained()
     command.join_hosts()
+    command.keep_released_presets(arguments)
     if values.init_from:  # The model's own settings replace the preset's, but not the user's flags.
         parent = load_as(Classifier, values.init_from)
         require(

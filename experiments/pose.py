@@ -24,9 +24,10 @@ def main(arguments: list[str]) -> None:
     """Runs the command."""
     command = build_command()
     command.parse(arguments)
-    values, settings = command.values, command.settings(PoseSettings)
-    require(values.source, "Give --source, a copy of MPII Human Pose.")
+    require(command.values.source, "Give --source, a copy of MPII Human Pose.")
     command.join_hosts()
+    command.keep_released_presets(arguments)
+    values, settings = command.values, command.settings(PoseSettings)
     data = load_mpii(values.source, values.image_size, data_dir=values.data_dir)
     show_skipped(data.skipped)
     train_pose(settings, data, command.workdir)

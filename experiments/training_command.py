@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from experiments import hosts
-from experiments.command import Command, T
+from experiments.command import CONFIGS, Command, T
 from fbjax.errors import require
 from fbjax.networks.architecture import warn_of_ignored
 from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
 from fbjax.tasks import report_section
+from fbjax.training.run_folder import is_format_1
 from fbjax.training.sharding import is_primary
 from fbjax.training.supervised import SupervisedSettings
 
@@ -32,6 +33,7 @@ class TrainingCommand(Command):
         self.default_preset, self._defining_flag = default_preset, defining_flag
         self.positional = ""
         self.given: set[str] = set()
+        self._format_1 = False
         self.flag("workdir", str, "", "The run's folder. The same command again resumes it.")
         self.flag("coordinator", str, "", "For several hosts: host 0's ADDRESS:PORT, or 'auto'.")
         self.flag("hosts", int, None, "How many hosts there are.")
@@ -45,6 +47,10 @@ class TrainingCommand(Command):
 
     def _default_for(self, arguments: Sequence[str]) -> str:
         return self.default_preset
+
+    def _preset_file(self, path: Path) -> Path:
+        released = CONFIGS / "format_1" / path.name
+        return released if self._format_1 and released.exists() else path
 
     def parse(self, arguments: Sequence[str]) -> list[str]:
         from_files = Counter(self.expand(arguments)) - Counter(arguments)
@@ -81,6 +87,12 @@ class TrainingCommand(Command):
     def join_hosts(self) -> None:
         """Connects to the other hosts, if there are any. It must precede every use of JAX."""
         hosts.join(self.values.coordinator, self.values.hosts, self.values.host)
+
+    def keep_released_presets(self, arguments: Sequence[str]) -> None:
+        """If the first release began the run, parses again with its presets. Every host must."""
+        if is_format_1(self.workdir):
+            self._format_1 = True
+            self.parse(arguments)
 
     def show_tables(self, run: SavedRun) -> None:
         """Prints a run's main figures."""

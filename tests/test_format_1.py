@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import shutil
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import chex
 import jax
@@ -11,10 +13,11 @@ import numpy as np
 import pytest
 
 import fbjax
+from experiments import cifar, pose
 from fbjax import storage
 from fbjax.modular.sorting.sorter import sorting_problem
 from fbjax.modular.trainer import Teaching
-from fbjax.settings import from_dict, from_flat
+from fbjax.settings import flatten, from_dict, from_flat
 from fbjax.training.checkpoints import restore_checkpoint
 from tests import stick_people, tiny, untidy
 
@@ -150,3 +153,24 @@ def test_a_model_keeps_its_answers_and_settings_when_loaded_and_saved_again(name
         found = model.joints(images[:1]) if name == "hourglass" else model.probabilities(images)
         np.testing.assert_allclose(found, expected, atol=1e-2 if name == "hourglass" else 1e-4)
         assert model.architecture == fbjax.Architecture(**settings)
+
+
+@pytest.mark.parametrize(
+    ("module", "trainer", "task", "released"),
+    [
+        (cifar, "train_classifier", "classification", {"epochs": 6, "zooms": (1,)}),
+        (pose, "train_pose", "pose", {"epochs": 40, "views": False}),
+    ],
+)
+def test_a_run_keeps_the_preset_that_it_began_with(module, trainer, task, released, monkeypatch):
+    def settings_for(workdir):
+        with pytest.raises(SystemExit) as stopped:
+            module.main([f"--workdir={workdir}", "--source=unused", "--seed=3"])
+        return flatten(stopped.value.code).items()
+
+    monkeypatch.setattr(module, trainer, lambda settings, *_: sys.exit(settings))
+    monkeypatch.setattr(cifar, "check_folder", Mock())
+    monkeypatch.setattr(cifar, "load_cifar100", Mock())
+    monkeypatch.setattr(pose, "load_mpii", Mock(return_value=Mock(skipped=())))
+    assert (released | {"seed": 3}).items() <= settings_for(FOLDER / task)
+    assert not released.items() & settings_for(FOLDER / "new")
