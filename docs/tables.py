@@ -122,11 +122,22 @@ def rates() -> Table:
 
 def pose() -> Table:
     """The laptop Hourglass."""
-    run = measurement("pose_quick")
-    table = pose_report.summary(SavedRun("", {}, run, [], {}))
-    mean_pose = ["Mean pose", *[""] * (len(table.header) - 1)]
-    mean_pose[table.header.index("Mean")] = percent(run["mean_pose_pckh"])
-    return table._replace(rows=[*table.rows, mean_pose])
+    return pose_report.summary(SavedRun("", {}, measurement("pose_quick"), [], {}))
+
+
+def pose_controls() -> Table:
+    """The laptop Hourglass, beside simpler ways to spend its multiply-adds."""
+    feedback, whole, half = map(measurement, ("pose_quick", "pose_resnet", "pose_resnet_half"))
+    found = (
+        ("Feedback, three iterations", feedback["macs"][-1], feedback["pckh"][-1]),
+        ("Its first iteration, flip test", 2 * feedback["macs"][0], feedback["flip_test_pckh"]),
+        ("A ResNet Hourglass of equal cost", whole["macs"][0], whole["pckh"][0]),
+        ("One of half the cost", half["macs"][0], half["pckh"][0]),
+        ("The same, flip test", 2 * half["macs"][0], half["flip_test_pckh"]),
+        ("Each joint's mean position in training", 0, feedback["mean_pose_pckh"]),
+    )
+    rows = [[name, f"{macs / 1e6:.1f}", percent(pckh)] for name, macs, pckh in found]
+    return Table("", ["Model", "M multiply-adds", "Mean"], rows)
 
 
 def anytime() -> Table:
