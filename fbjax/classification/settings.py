@@ -8,7 +8,7 @@ from fbjax.errors import require
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.building import build_network
 from fbjax.settings import setting
-from fbjax.training.supervised import SupervisedSettings
+from fbjax.training.supervised import CHEAP_STAGES, SupervisedSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,10 +30,10 @@ class ClassifierSettings(SupervisedSettings):
         if self.architecture != Architecture():  # Otherwise a user's network may yet replace it.
             self.objective.check(network.iterations)
         curriculum, last_only = self.objective.curriculum, self.objective.last_only
-        starts_with_one_iteration = self.one_iteration_share and network.standalone_iterations
+        stages = " and ".join(name for name in CHEAP_STAGES if getattr(self, name))
         require(
-            not (starts_with_one_iteration and (curriculum or last_only)),
-            "last_only and the curriculum need every iteration. Set one_iteration_share to 0.",
+            not (stages and network.standalone_iterations and (curriculum or last_only)),
+            f"last_only and the curriculum need every iteration. Set {stages} to 0.",
         )
         require(
             not self.aux_only or (self.init_from and network.auxiliary_heads),

@@ -39,7 +39,7 @@ from fbjax.saved_models import load_as, read_model
 from fbjax.training import loop
 from fbjax.training.checkpoints import Progress
 from fbjax.training.run_folder import is_format_1
-from fbjax.training.supervised import Metrics, Supervised, TrainState
+from fbjax.training.supervised import CHEAP_STAGES, Metrics, Supervised, TrainState
 
 
 class Classification(Supervised):
@@ -85,7 +85,7 @@ class Classification(Supervised):
 
         if module:
             described = custom.describe(module, classes, pixels.side)
-            self.settings_overrides = {"architecture": described, "one_iteration_share": 0.0}
+            self.settings_overrides = {"architecture": described} | dict.fromkeys(CHEAP_STAGES, 0.0)
         if settings.aux_only:
             self.trained_layers = network.auxiliary_heads
         self._by_ease = self._order_by_ease() if settings.order_by else None

@@ -45,9 +45,10 @@ def _curves(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture]
         else:
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
     caption = f"Validation {label} during training"
-    staged = [run for run in runs if run.settings.get("one_iteration_share")]
+    shares = ("one_iteration_share", "two_iteration_share")
+    staged = [run for run in runs if any(map(run.settings.get, shares))]
     if any(is_recurrent(run.settings["network"]) and run.results["macs"][1:] for run in staged):
-        caption += ", which begins with one iteration at a time"
+        caption += ", which begins with fewer iterations at a time"
     yield line_chart(caption, lines, "Step", f"{label} (%)")
     losses = [Line(run.name, *run.curve("loss")) for run in runs]
     yield line_chart("Training loss, averaged over the iterations trained", losses, "Step", "Loss")

@@ -16,6 +16,7 @@ from fbjax.data.batches import batch_positions, prefetched
 from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
+from fbjax.errors import require
 from fbjax.networks import protocol
 from fbjax.networks.architecture import Architecture, ignored_settings, warn_of_ignored
 from fbjax.networks.families import CLASSIFIERS, Families, is_recurrent
@@ -30,6 +31,8 @@ from fbjax.training.task import Task
 
 _log = logging.getLogger(__name__)
 Metrics = dict[str, jax.Array]
+CHEAP_STAGES = ("one_iteration_share", "two_iteration_share")
+_MOST_CHEAP_STEPS = 0.95  # The rest must teach the later iterations.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,18 +49,30 @@ class SupervisedSettings(RunSettings):
         0.0,
         "Share of the steps, at the start, that run one iteration, at each zoom in turn.",
         at_least=0,
-        at_most=0.95,
+        at_most=_MOST_CHEAP_STEPS,
+    )
+    two_iteration_share: float = setting(
+        0.0, "Share of the steps, after those, that run the first two iterations.", at_least=0
     )
     validation_share: float = setting(
         0.05, "Share of the training images held out for the curves.", at_least=1e-6, at_most=0.45
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one, two = self.one_iteration_share, self.two_iteration_share
+        require(
+            round(one + two, 9) <= _MOST_CHEAP_STEPS,
+            f"one_iteration_share={one} and two_iteration_share={two} leave too few steps for "
+            f"the later iterations. Their sum may be at most {_MOST_CHEAP_STEPS}.",
+        )
 
     @classmethod
     def ignored_by(cls, network: str) -> list[str]:
         """The settings that do nothing for this `--network`, or for a user's own if it is none."""
         built_in = network in cls.FAMILIES
         names = ignored_settings(network, cls.FAMILIES) if built_in else field_names(Architecture)
-        return [*names] if is_recurrent(network) else [*names, "one_iteration_share"]
+        return [*names] if is_recurrent(network) else [*names, *CHEAP_STAGES]
 
     def ignored(self) -> list[str]:
         return self.ignored_by(self.architecture.network)
@@ -113,8 +128,9 @@ class Supervised(Task):
             _log.warning("Warning: this GPU has no bfloat16, so --precision=float32 is faster.")
         self.network, self.train, self.pixels = network, train, pixels
         self.steps = settings.steps or math.ceil(settings.epochs * len(train) / settings.batch_size)
-        share = settings.one_iteration_share if network.standalone_iterations else 0
-        self._one_iteration_steps = int(share * self.steps)
+        staged = self.steps if network.standalone_iterations else 0
+        one, two = settings.one_iteration_share, settings.two_iteration_share
+        self._two_from, self._all_from = int(one * staged), int((one + two) * staged)
         self.optimizer = build_optimizer(settings.optimization, self.steps, outputs)
         self._eval_step = _compiled(self.eval_step)
 
@@ -152,18 +168,20 @@ class Supervised(Task):
         return self.train.read(positions), self.targets(positions)
 
     def batches(self, start: int) -> Iterator[tuple[np.ndarray, Any]]:
-        if start < self._one_iteration_steps:
+        if start < self._all_from:
             _log.info(
                 "Later iterations score badly until step %d, when they learn to use the state.",
-                self._one_iteration_steps,
+                self._all_from,
             )
         return prefetched(self._batch, start, self.steps)
 
     def stage(self, progress: Progress) -> range | None:
         if progress.step >= self.steps:
             return None
-        if progress.step >= self._one_iteration_steps:
+        if progress.step >= self._all_from:
             return range(self.network.iterations)
+        if progress.step >= self._two_from:
+            return range(2)
         iteration = progress.step % self.network.standalone_iterations
         return range(iteration, iteration + 1)
 

@@ -66,6 +66,8 @@ def test_help_is_short_and_every_preset_parses(module, capsys):
         ("--preset=cifar_slow", "no preset 'cifar_slow'"),
         ("--stack=3", "stack=3 does not divide"),
         ("--curriculum=3", "Set one_iteration_share to 0"),
+        ("--preset=cifar_fb16 --last_only --two_iteration_share=0.5", "two_iteration_share to 0"),
+        ("--two_iteration_share=0.5", "Their sum may be at most 0.95"),
         ("--epochs=many", "epochs"),
         ("--epoch=3", "Did you mean: epochs"),
         ("--source=absent", "absent does not exist"),
@@ -73,7 +75,7 @@ def test_help_is_short_and_every_preset_parses(module, capsys):
 )
 def test_a_mistake_is_named_and_leaves_nothing(tmp_path, flag, cause):
     with pytest.raises(fbjax.FbjaxError, match=cause):
-        cifar.main([f"--workdir={tmp_path / 'run'}", "--source=absent", flag])
+        cifar.main([f"--workdir={tmp_path / 'run'}", "--source=absent", *flag.split()])
     assert not (tmp_path / "run").exists()
 
 

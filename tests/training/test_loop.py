@@ -64,11 +64,11 @@ def test_the_reported_loss_starts_near_chance_whatever_the_weights(objective):
     assert metrics["loss"] == pytest.approx(np.log(4), rel=0.15)
 
 
-def test_the_first_steps_train_one_zoom_at_a_time_and_the_rest_all_together(tmp_path):
-    changes = {"zooms": (0.5, 1.5), "one_iteration_share": 0.5}
+def test_the_first_steps_train_one_zoom_at_a_time_then_two_iterations_and_then_all(tmp_path):
+    changes = {"zooms": (0.5, 1.5), "one_iteration_share": 0.5, "two_iteration_share": 0.25}
     task = Classification(tiny.settings(**changes), tiny.data())
-    stages = [list(task.stage(Progress(step=step))) for step in range(27, 32)]
-    assert stages == [[1], [0], [1], [0, 1, 2], [0, 1, 2]]
+    stages = [list(task.stage(Progress(step=step))) for step in (27, 28, 29, 30, 44, 45)]
+    assert stages == [[1], [0], [1], [0, 1], [0, 1], [0, 1, 2]]
     assert min(loop.train(task, tmp_path)["top1"]) > 0.8
 
 
