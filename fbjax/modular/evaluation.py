@@ -14,7 +14,7 @@ from fbjax.modular.problem import Problem
 
 CHUNK = 200  # Problems in a test: at the training length, ten times as many.
 VALIDATION, TEST = range(2)
-_TRACE_LENGTH, _TRACE_STEPS = 4, 40
+_TRACE_LENGTH, _TRACE_STEPS, _TRACE_DRAWS = 4, 40, 8
 
 
 class Examiner:
@@ -63,7 +63,9 @@ class Examiner:
         return results | self._trace(params)
 
     def _trace(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        problem, room, show = self._problem, self._trained_length, self._problem.show
+        """The longest run on a few short problems, since any one may need no work."""
+        problem, show = self._problem, self._problem.show
+        room = min(self._trained_length, _TRACE_LENGTH)
         if not show:
             return {}
         agent, limit = problem.assemble(params), min(problem.step_limit(room), _TRACE_STEPS)
@@ -73,10 +75,10 @@ class Examiner:
             return tuple(shown.values())
 
         def record(key: jax.Array) -> Any:
-            starts = draw(problem.sample, key, jnp.array([min(room, _TRACE_LENGTH)]), room)
+            starts = draw(problem.sample, key, jnp.full(_TRACE_DRAWS, room), room)
             run = agent.run(starts, limit, columns)
             found = jax.vmap(columns)(starts), run.steps, run.actions, run.records
-            return jax.tree.map(lambda x: x[0], found)
+            return jax.tree.map(lambda x: x[run.steps.argmax()], found)
 
         shown: dict[str, Any] = {}
         first, steps, actions, later = jax.device_get(runtime.jit_once(record)(jax.random.key(0)))
