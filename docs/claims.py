@@ -14,7 +14,8 @@ class Claim(NamedTuple):
 
     Attributes:
       paper: The paper's two figures. None where it gives only a plot, or no figure.
-      depth: The (virtual) depth at which both are read; 0 for the end.
+      depth: The (virtual) depth at which both are read; 0 for the end. A network that answers
+        once is read at its end.
     """
 
     text: str
@@ -34,7 +35,8 @@ class Score(NamedTuple):
 
 def _by_seed(run: str, key: str, depth: int) -> list[float]:
     results = [each.results for each in recorded(FOLDER, run)]
-    place = results[0]["virtual_depth"].index(depth) if depth else -1
+    depths = results[0]["virtual_depth"]
+    place = depths.index(depth) if depth and len(depths) > 1 else -1
     return [100 * each[key][place] for each in results]
 
 
@@ -84,6 +86,7 @@ CLAIMS = (
     ),
     _early("And a head trained there on the frozen ResNet", "resnet16_frozen_aux"),
     _early("And a head trained with the ResNet", "resnet16_aux"),
+    _early("And a head trained on a frozen VGG", "vgg16_frozen_aux"),
     _early(
         "**Figure 6.** There, its mistakes follow the taxonomy better than the final head's",
         "resnet16",
@@ -91,6 +94,7 @@ CLAIMS = (
     ),
     _early("And than the frozen ResNet's head", "resnet16_frozen_aux", "compliance"),
     _early("And than the head trained with the ResNet", "resnet16_aux", "compliance"),
+    _early("And than the frozen VGG's head", "vgg16_frozen_aux", "compliance"),
     Claim("The curriculum adds to that", _CURRICULUM, _FEEDBACK, key="compliance", depth=4),
     Claim("**Table 5.** The curriculum helps feedback", _CURRICULUM, _FEEDBACK, (69.57, 68.21)),
     Claim("And its coarse answer", _CURRICULUM, _FEEDBACK, (80.81, 79.7), "coarse_top1"),
@@ -100,4 +104,24 @@ CLAIMS = (
         "resnet16_aux_curriculum",
         (69.36, 69.24),
     ),
+    Claim("Heads and the curriculum help a VGG", "vgg16_aux_curriculum", "vgg16", (64.62, 63.56)),
+    Claim(
+        "**Table 3.** The first answer beats a ResNet that is ready as soon",
+        _FEEDBACK,
+        "resnet4",
+        (67.94, 66.35),
+        depth=4,
+    ),
+    Claim("And the second", _FEEDBACK, "resnet6", (70.57, 67.52), depth=8),
+    Claim("And the third", _FEEDBACK, "resnet8", (71.09, 67.87), depth=12),
+    Claim("And the last", _FEEDBACK, "resnet10", (71.12, 68.2)),
+    Claim("**Table 1.** The temporal skip helps", "fb16", _FEEDBACK, (67.83, 67.37)),
+    Claim(
+        "**Table 6.** Feedback beats a ResNet of its physical depth",
+        _FEEDBACK,
+        "resnet4",
+        (71.12, 66.35),
+    ),
+    Claim("And one of its virtual depth", _FEEDBACK, "resnet16", (71.12, 70.04)),
+    Claim("And a VGG of that depth", _FEEDBACK, "vgg16", (71.12, 55.08)),
 )

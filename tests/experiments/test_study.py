@@ -25,8 +25,8 @@ def settings_of(suite, run, scale):
     return command.settings(SETTINGS.get(suite.command, fbjax.ClassifierSettings))
 
 
-def depths_of(suite, run):
-    return build_network(settings_of(suite, run, "paper").architecture, 100).depths
+def depths_of(suite, run, scale="paper"):
+    return build_network(settings_of(suite, run, scale).architecture, 100).depths
 
 
 @pytest.mark.parametrize("suite", SUITES.values(), ids=SUITES)
@@ -45,10 +45,13 @@ def test_each_network_has_the_depth_in_its_name(suite):
             assert depth + 2 * (named[1] == "original") == int(named[2]), run
 
 
-def test_the_ensemble_answers_when_the_feedback_network_does():
-    _, *runs = SUITES["cifar"].studies["ensemble"]
-    times = [depths_of(SUITES["cifar"], run)["graph_depth"] for run in runs]
-    assert times == [[12, 15, 18, 21], [12], [15], [18], [21]]
+@pytest.mark.parametrize(
+    ("scale", "ready"), [("paper", [12, 15, 18, 21]), ("medium", [4, 6, 8, 10])]
+)
+def test_the_ensemble_answers_when_the_feedback_network_does(scale, ready):
+    runs = SUITES["cifar"].runs_of("ensemble", scale)
+    times = [depths_of(SUITES["cifar"], run, scale)["graph_depth"] for run in runs]
+    assert times == [ready, *([time] for time in ready)]
 
 
 def test_a_study_trains_what_a_run_needs_first_and_records_it(tmp_path, monkeypatch):
