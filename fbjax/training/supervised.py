@@ -170,7 +170,8 @@ class Supervised(Task):
     def batches(self, start: int) -> Iterator[tuple[np.ndarray, Any]]:
         if start < self._all_from:
             _log.info(
-                "Later iterations score badly until step %d, when they learn to use the state.",
+                "Later iterations score badly until step %d, when they learn to use the state. "
+                "Steps are slower once they run more iterations, so expect the time left to grow.",
                 self._all_from,
             )
         return prefetched(self._batch, start, self.steps)
