@@ -7,6 +7,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 "${PYTHON:-python3}" -m venv "$scratch/venv"
 export PATH="$scratch/venv/bin:$PATH" XDG_CACHE_HOME="$scratch/cache" TFDS_DATA_DIR="$scratch/data"
+export ORT_DISABLE_TELEMETRY=1
 if [ "${1:-wheel}" = git ]; then
   package="git+file://$root"
 else

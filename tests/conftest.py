@@ -11,6 +11,7 @@ from tests import tiny
 # A GPU multiplies with fewer bits than the tests' tolerances allow, and has no virtual devices.
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when ONNX Runtime loads.
 # The networks here are tiny, so compiling them takes far longer than running them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)

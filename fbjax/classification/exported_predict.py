@@ -5,12 +5,15 @@ script. It needs only onnxruntime, NumPy and Pillow 10.1 or later. model.json ho
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from PIL import Image
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when ONNX Runtime loads.
+import onnxruntime
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif"}
 SUFFIXES |= {".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif", ".hif"}

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import itertools
 import logging
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -111,6 +112,7 @@ def to_graph(
 
     Every array but the inputs in `unbatched` has a batch of 1 as its first axis.
     """
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when ONNX Runtime loads.
     try:
         import flax.nnx  # noqa: F401 - jax2onnx needs it, and hides why if it fails to import.
         import jax2onnx  # noqa: F401

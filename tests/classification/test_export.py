@@ -178,3 +178,23 @@ def test_a_script_of_the_users_own_is_never_overwritten(standalone, tiny_run, tm
         script.write("# Mine.")
     with pytest.raises(fbjax.StorageError, match="of your own"):
         fbjax.export_onnx(fbjax.load(tiny_run), folder)
+
+
+# It ends the process just before ONNX Runtime would load, so a failure sends nothing either.
+SHOW_TELEMETRY = """
+import os, runpy, sys
+del os.environ["ORT_DISABLE_TELEMETRY"]
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
+        os._exit(0)
+sys.addaudithook(watch)
+"""
+
+
+def test_onnx_runtime_never_loads_with_its_telemetry_on(standalone, tiny_run, tmp_path):
+    for program in (
+        f"import fbjax; fbjax.export_onnx(fbjax.load({str(tiny_run)!r}), {str(tmp_path)!r})",
+        f"runpy.run_path({str(standalone / 'predict.py')!r})['Model']()",
+    ):
+        assert finish(start("-c", SHOW_TELEMETRY + program))[0] == "1\n"
