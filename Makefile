@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 NEW_ENOUGH := import sys; sys.version_info < (3, 11) and sys.exit("fbjax needs Python 3.11 or later. Name one: make demo PYTHON=python3.12")
 
-.PHONY: demo test test-slow test-hub lint check-install docs install
+.PHONY: demo test test-end-to-end test-slow test-hub lint check-install docs install
 
 demo: install
 	$(BIN)/python -m experiments.demo
 
 test: install
 	$(BIN)/python -m pytest -q -n 2 --dist=loadfile
+
+test-end-to-end: install
+	$(BIN)/python -m pytest -q -n 2 --dist=loadfile -m 'end_to_end and not slow'
 
 test-slow: install
 	$(BIN)/python -m pytest -q -m slow
@@ -26,7 +29,7 @@ check-install: install
 	PYTHON=$(PYTHON) bash tests/check_install.sh $(FROM)
 
 docs: install
-	$(BIN)/python -m docs.generate
+	$(BIN)/python -m tools.manual.generate
 
 install: .venv/installed
 

@@ -8,7 +8,8 @@ import json
 import statistics
 
 from benchmarks.worker import Worker
-from experiments.command import Command, run
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 
 
 def main(arguments: list[str]) -> None:

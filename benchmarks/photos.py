@@ -21,9 +21,10 @@ import fbjax
 from benchmarks import linear_probe
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes, peak_rate  # noqa: F401 - A worker needs one.
-from experiments import train
-from experiments.command import Command, run
 from fbjax import runtime
+from fbjax.cli import train
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 from fbjax.data.image_files import find_images
 from fbjax.data.padding import BATCH_SIZES, best_batch_size
 from fbjax.errors import require

@@ -18,8 +18,9 @@ from benchmarks import linear_probe
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
 from experiments import cars, images
-from experiments.command import Command, run
 from fbjax import runtime
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 from fbjax.data.image_files import find_images
 from fbjax.errors import require
 

@@ -20,10 +20,11 @@ from PIL import Image
 import fbjax
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
-from experiments import evaluate, predict
-from experiments.command import Command, run
 from fbjax import runtime
-from fbjax.classification.stateless import stateless_top1
+from fbjax.classification.evaluate.stateless import stateless_top1
+from fbjax.cli import evaluate, predict
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 
 _PHOTO = Path(__file__).parents[1] / "docs/rocket.jpg"
 _OPTIONS: list[dict[str, Any]] = [
@@ -69,9 +70,7 @@ def _anytime(images: np.ndarray, labels: np.ndarray) -> list[dict[str, Any]]:
 def _stateless(data: fbjax.ImageData) -> list[float] | None:
     model = fbjax.load("cifar100")
     logits = np.log(model.probabilities(data.test.read(np.arange(len(data.test)))))
-    return stateless_top1(
-        model.network, model.variables, model.pixels, logits, data.train, data.test, 256
-    )
+    return stateless_top1(model, logits, data.train, data.test, 256)
 
 
 def running(*arguments: str) -> Callable[[], object]:

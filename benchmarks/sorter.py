@@ -9,8 +9,9 @@ import timeit
 import numpy as np
 
 import fbjax
-from experiments.command import Command, run
 from fbjax import runtime
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 
 
 def _count_steps(digits: list[int]) -> int:

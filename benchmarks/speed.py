@@ -14,14 +14,14 @@ from typing import Any
 import fbjax
 from benchmarks.worker import Worker
 from benchmarks.workloads import peak_rate
-from experiments.command import Command, preset_settings, run
 from fbjax import runtime
+from fbjax.cli.command import Command
+from fbjax.cli.presets import preset_settings
+from fbjax.cli.process import run
 from fbjax.errors import require
 from fbjax.networks.cost import count_macs
-from fbjax.networks.feedback.config import FeedbackConfig
 from fbjax.networks.feedback.network import FeedbackClassifier
 from fbjax.report.parts import Table
-from fbjax.settings import from_flat
 
 _PRESET = "--preset=cifar_fb48"
 _BATCHES = {"train": 64, "infer": 64, "latency": 1}
@@ -34,7 +34,7 @@ def _median(worker: Worker, rounds: int) -> float:
     return seconds
 
 
-def _compare(task: str, config: FeedbackConfig, rounds: int, variants: list[str]) -> dict:
+def _compare(task: str, config: fbjax.Architecture, rounds: int, variants: list[str]) -> dict:
     """Finds PyTorch's best variant, then lets it take turns with fbjax."""
     options = {"modules": [layers[0] for layers in config.modules], "iterations": config.iterations}
     trials: dict[str, dict[str, float]] = {}
@@ -73,8 +73,7 @@ def _compare(task: str, config: FeedbackConfig, rounds: int, variants: list[str]
 
 def measure(rounds: int, variants: list[str]) -> dict[str, Any]:
     """Every figure. A ratio is above 1 where fbjax is faster than PyTorch doing the same work."""
-    architecture = preset_settings(fbjax.ClassifierSettings, _PRESET).architecture
-    config = from_flat(FeedbackConfig, vars(architecture))
+    config = preset_settings(fbjax.ClassifierSettings, _PRESET).architecture
     macs, rate = count_macs(FeedbackClassifier(config, 100), 32)[-1], peak_rate()
     results: dict[str, Any] = {}
     for task, batch in _BATCHES.items():

@@ -8,11 +8,11 @@ import numpy as np
 
 import fbjax
 from benchmarks.worker import Worker
-from experiments.command import preset_settings
-from fbjax.classification.trainer import Classification
+from fbjax.classification.train.trainer import Classification
+from fbjax.cli.presets import preset_settings
 from fbjax.layers.attention import product
 from fbjax.modular.sorting.sorter import sorting_problem
-from fbjax.modular.trainer import Teaching
+from fbjax.modular.trainer import AgentTask
 from fbjax.runtime import tuned_jit
 from fbjax.training import loop, sharding
 
@@ -51,7 +51,7 @@ def prediction(batch: int, *flags: str) -> Workload:
     """`Classifier.probabilities`, from uint8 images to every iteration's answer on the host."""
     task = _classification(*flags)
     variables = task.initial_state(jax.random.key(0)).variables
-    model = fbjax.Classifier(task.settings.architecture, task.data.taxonomy, task.pixels, variables)
+    model = fbjax.Classifier(task.network, task.data.taxonomy, task.pixels, variables)
     images = task.data.train.read(np.arange(batch))
     return lambda: model.probabilities(images)
 
@@ -59,7 +59,7 @@ def prediction(batch: int, *flags: str) -> Workload:
 def sorter_training(module: str) -> Workload:
     """A step of one module of `sort_modular`."""
     settings = preset_settings(fbjax.SorterSettings, "--preset=sort_modular")
-    return _stepping(Teaching(settings, sorting_problem(settings.lessons)), (module,))
+    return _stepping(AgentTask(settings, sorting_problem(settings.lessons)), (module,))
 
 
 def matrix_product(dtype: str, convolutional: bool) -> Workload:

@@ -3,15 +3,14 @@
 python -m experiments.addition --workdir=runs/add [--preset=NAME]
 """
 
-from experiments.command import run
-from experiments.training_command import TrainingCommand
-from fbjax.modular.addition.trainer import AdderSettings, train_adder
+import fbjax
+from fbjax.cli.process import run
+from fbjax.cli.training import TrainingCommand
 
 
 def build_command() -> TrainingCommand:
     """The command's flags."""
-    command = TrainingCommand(__doc__, ("add_",), "add_reuse", defining_flag="regime")
-    command.flags_for(AdderSettings)
+    command = TrainingCommand(__doc__, fbjax.AdderSettings, "add_reuse", ("add_",))
     command.hide("window", "from_reward", "rollouts", "discount", "entropy")
     return command
 
@@ -20,9 +19,7 @@ def main(arguments: list[str]) -> None:
     """Runs the command."""
     command = build_command()
     command.parse(arguments)
-    settings = command.settings(AdderSettings)
-    command.join_hosts()
-    train_adder(settings, command.workdir)
+    fbjax.train_adder(command.start(), command.workdir)
     command.show_results()
 
 

@@ -1,74 +1,7 @@
-"""Fits a classifier's promises to your photos, and lists the promises that it can then make.
+"""`fbjax calibrate`."""
 
-Usage: fbjax calibrate --model=M FILE_OR_FOLDER...
-
-Give photos like those that it will see, and that it did not train on. They need no labels for
---max_drop. For --min_accuracy, put them in a folder for each class, or give --labels.
-
-Example: fbjax calibrate --model=runs/mine new_photos
-"""
-
-from pathlib import Path
-
-from experiments import classify_flags
-from experiments.command import Command, run
-from fbjax.errors import CalibrationError, require
-
-
-def _calibrate(name: str, inputs: list[str], labels: str, out: str, undo: bool) -> None:
-    from fbjax.classification import examples, promises, recalibration  # They import JAX.
-    from fbjax.data.image_files import expand_folders
-    from fbjax.report.parts import Table
-
-    with recalibration.updating(name, out, undo) as (model, target):
-        before = promises.usual_offers(model.calibration, model.costs)
-        if labels:
-            model.calibrate(inputs[0], Path(labels))
-        elif inputs:
-            files = expand_folders(inputs, skipped := list[str]())
-            source = examples.maybe_labelled(files, model.class_names, model.pixels)
-            source.skipped.extend(skipped)
-            model.calibrate_on(source)
-        now = promises.usual_offers(model.calibration, model.costs)
-        if not (undo or any(offer.available for offer in now)):
-            easiest = [offer for offer in now if "max_drop" in offer.options][-1]
-            raise CalibrationError(
-                f"These images support no promise: even {classify_flags.written(easiest.options)} "
-                f"{easiest.remark}. The model is unchanged."
-            )
-
-    known = model.calibration
-    now = promises.usual_offers(known, model.costs)
-    words = {True: "yes", False: "no"}
-    rows = [
-        [classify_flags.written(x.options), words[old.available], words[x.available], x.remark]
-        for old, x in zip(before, now, strict=True)
-    ]
-    caption = "Not calibrated."
-    if known:
-        count = known.outcomes.fine_right.shape[1]
-        kind = "labelled" if known.labelled else "unlabelled"
-        caption = f"Calibrated on {count:,} {kind} images."
-    print(Table(caption, ["Promise", "Before", "Now", ""], rows).text())
-    print(f"Saved {target}. --undo brings back the calibration that it had.")
-
-
-def main(arguments: list[str]) -> None:
-    """Runs the command."""
-    command = Command(__doc__)
-    command.flag("model", str, "", f"{classify_flags.MODELS}.")
-    command.flag("labels", str, "", "A CSV file of file and class, for one folder.")
-    command.flag("out", str, "", "Save a copy in this folder instead. A shipped model needs it.")
-    command.flag("undo", bool, False, "Go back to the calibration before the last one.")
-    inputs, values = command.parse(arguments), command.values
-    require(values.model, f"Give --model. {classify_flags.MODELS} will do.")
-    inputs = inputs or [str(Path(values.labels).parent)] * bool(values.labels)
-    require(bool(inputs) != values.undo, "Name image files or folders, or else give --undo.")
-    require(len(inputs) == 1 or not values.labels, "With --labels, name one folder.")
-    for path in inputs:
-        require(Path(path).expanduser().exists(), f"There is no file or folder {path}.")
-    _calibrate(values.model, inputs, values.labels, values.out, values.undo)
-
+from fbjax.cli.calibrate import main
+from fbjax.cli.process import run
 
 if __name__ == "__main__":
     run(main)

@@ -5,23 +5,22 @@ python -m experiments.cars --source=DIR --workdir=runs/cars [--preset=NAME] [--b
 
 import logging
 
-from experiments.classifier_command import ClassifierCommand
-from experiments.command import run, show_skipped
-from fbjax.classification.datasets.cars import load_cars
-from fbjax.classification.settings import ClassifierSettings
-from fbjax.classification.trainer import train_classifier
+import fbjax
+from fbjax.cli.command import show_skipped
+from fbjax.cli.process import run
+from fbjax.cli.training import TrainingCommand
 from fbjax.errors import require
 
 _log = logging.getLogger("fbjax.cars")
 
 
-def build_command() -> ClassifierCommand:
+def build_command() -> TrainingCommand:
     """The command's flags."""
-    command = ClassifierCommand(__doc__, ("cars_",), "cars_quick")
-    command.data_flags("A copy with the devkit, with cars_annos.mat, or in class folders.")
+    presets = ("photos", "cars_")
+    source = "A copy with the devkit, with cars_annos.mat, or in class folders."
+    command = TrainingCommand(__doc__, fbjax.ClassifierSettings, "cars_quick", presets, source)
     command.flag("crop", bool, True, "Cut each image to its box. cars_quick has --nocrop.")
     command.flag("image_size", int, 64, "The side to which images are stretched.")
-    command.settings_flags()
     return command
 
 
@@ -29,21 +28,15 @@ def main(arguments: list[str]) -> None:
     """Runs the command."""
     command = build_command()
     command.parse(arguments)
-    values, pretrained = command.values, command.pretrained()
-    settings = pretrained or command.settings(ClassifierSettings)
+    values = command.values
     require(values.source, "Give --source, a copy of Stanford Cars. It has no official download.")
-    command.join_hosts()
+    settings = command.start()
     if not values.crop:
         _log.info("Using whole images. If they are not yet cropped to the car, pass --crop.")
-    data = load_cars(
-        values.source,
-        values.image_size,
-        crop=values.crop,
-        data_dir=values.data_dir,
-        pretrained=pretrained,
-    )
+    options = {"data_dir": values.data_dir, "pretrained": settings if values.backbone else None}
+    data = fbjax.load_cars(values.source, values.image_size, crop=values.crop, **options)
     show_skipped(data.skipped)
-    train_classifier(settings, data, command.workdir, data_dir=values.data_dir)
+    fbjax.train_classifier(settings, data, command.workdir, data_dir=values.data_dir)
     command.show_results()
 
 

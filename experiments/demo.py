@@ -6,10 +6,10 @@ python -m experiments.demo [--workdir=runs/demo]
 from pathlib import Path
 
 import fbjax
-from experiments.agent_predictions import describe_move
-from experiments.command import run
-from experiments.training_command import TrainingCommand
 from fbjax.classification.datasets.digits import load_digits
+from fbjax.cli.agent_predictions import describe_move
+from fbjax.cli.process import run
+from fbjax.cli.training import TrainingCommand
 
 
 def _show_classifier() -> None:
@@ -28,13 +28,9 @@ def _show_sorter() -> None:
 
 def main(arguments: list[str]) -> None:
     """Runs the command."""
-    command = TrainingCommand(__doc__, ("digits",), "digits", defining_flag="widths")
-    command.flags_for(fbjax.ClassifierSettings)
+    command = TrainingCommand(__doc__, fbjax.ClassifierSettings, "digits", ("digits",))
     command.parse(["--workdir=runs/demo", *arguments])
-    command.join_hosts()
-    fbjax.train_classifier(
-        command.settings(fbjax.ClassifierSettings), load_digits(), command.workdir
-    )
+    fbjax.train_classifier(command.start(), load_digits(), command.workdir)
     command.show_results()
     _show_classifier()
     _show_sorter()

@@ -1,39 +1,7 @@
-"""Writes a classifier as ONNX, with a predict.py that needs only onnxruntime, NumPy and Pillow.
+"""`fbjax export`."""
 
-Usage: fbjax export --model=M --out=DIR
-
-Options such as --max_drop are built into the export. It needs fbjax's onnx extra.
-
-Example: fbjax export --model=runs/mine --max_drop=0.01 --on_average --out=exported
-"""
-
-import os
-import shlex
-
-import fbjax
-from experiments import classify_flags
-from experiments.command import Command, run
-from fbjax.errors import require
-
-
-def main(arguments: list[str]) -> None:
-    """Runs the command."""
-    command = Command(__doc__)
-    command.flag("model", str, "", f"{classify_flags.MODELS}.")
-    command.flag("out", str, "", "The folder to write.")
-    classify_flags.define(command)
-    command.hide("deadline")
-    extra, values = command.parse(arguments), command.values
-    require(values.model and values.out and not extra, "Give --model and --out, and only flags.")
-    options = classify_flags.without_deadline(command)
-
-    from fbjax.saved_models import load_as  # Only now, since it imports JAX.
-
-    fbjax.export_onnx(load_as(fbjax.Classifier, values.model), values.out, **options)
-    print(f"Wrote {values.out}")
-    script = os.path.abspath(os.path.expanduser(os.path.join(values.out, "predict.py")))
-    print(f"Run it with: python {shlex.quote(script)} IMAGE...")
-
+from fbjax.cli.export import main
+from fbjax.cli.process import run
 
 if __name__ == "__main__":
     run(main)

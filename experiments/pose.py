@@ -3,19 +3,19 @@
 python -m experiments.pose --source=DIR --workdir=runs/pose [--preset=NAME]
 """
 
-from experiments.command import run, show_skipped
-from experiments.training_command import TrainingCommand
+import fbjax
+from fbjax.cli.command import show_skipped
+from fbjax.cli.process import run
+from fbjax.cli.training import TrainingCommand
 from fbjax.errors import require
-from fbjax.pose.mpii import load_mpii
-from fbjax.pose.trainer import CLASSIFIER_ONLY, PoseSettings, train_pose
+from fbjax.pose.trainer import CLASSIFIER_ONLY
 
 
 def build_command() -> TrainingCommand:
     """The command's flags."""
-    command = TrainingCommand(__doc__, ("pose_",), "pose_quick", defining_flag="widths")
-    command.data_flags("A copy of MPII: images/, with annot/, annotations/ or the official .mat.")
+    source = "A copy of MPII: images/, with annot/, annotations/ or the official .mat."
+    command = TrainingCommand(__doc__, fbjax.PoseSettings, "pose_quick", ("pose_",), source)
     command.flag("image_size", int, 256, "The side to which each person's window is resized.")
-    command.flags_for(PoseSettings)
     command.hide(*CLASSIFIER_ONLY)
     return command
 
@@ -25,12 +25,10 @@ def main(arguments: list[str]) -> None:
     command = build_command()
     command.parse(arguments)
     require(command.values.source, "Give --source, a copy of MPII Human Pose.")
-    command.join_hosts()
-    command.keep_released_presets(arguments)
-    values, settings = command.values, command.settings(PoseSettings)
-    data = load_mpii(values.source, values.image_size, data_dir=values.data_dir)
+    values, settings = command.values, command.start()
+    data = fbjax.load_mpii(values.source, values.image_size, data_dir=values.data_dir)
     show_skipped(data.skipped)
-    train_pose(settings, data, command.workdir)
+    fbjax.train_pose(settings, data, command.workdir)
     command.show_results()
 
 

@@ -1,60 +1,7 @@
-"""Names what is in photos. It also runs pose estimators, sorters and adders.
+"""`fbjax predict`."""
 
-Usage: fbjax predict [--model=M] FILE_OR_FOLDER...
-
-Examples:
-  fbjax predict photo.jpg
-  fbjax predict --model=runs/mine --max_drop=0.01 --on_average --csv new_photos > answers.csv
-  fbjax predict --model=sorter --trace 3 9 5 4
-"""
-
-import os
-
-import fbjax
-from experiments import classify_flags
-from experiments.command import Command, run
-from fbjax.errors import require
-
-
-def _build_command() -> Command:
-    command = Command(__doc__)
-    command.flag("model", str, "", f"{classify_flags.MODELS}; imagenet by default.")
-    command.flag("top", int, 1, "List this many classes for each image.")
-    command.flag("csv", bool, False, "Print CSV instead of a table.")
-    command.flag("json", bool, False, "Print JSON instead of a table.")
-    command.flag("trace", bool, False, "Show every iteration of a classifier, or step of an agent.")
-    classify_flags.define(command)
-    classify_flags.define_precision(command)
-    return command
-
-
-def main(arguments: list[str]) -> int:
-    """Runs the command. It fails if any file was skipped."""
-    command = _build_command()
-    inputs, values = command.parse(arguments), command.values
-    options = classify_flags.given(command)
-    require(not (values.csv and values.json), "Give --csv or --json, and not both.")
-    if not values.model:  # Before a download that would be wasted.
-        require(inputs, "Name at least one image file or folder. See --help.")
-        require(any(map(os.path.lexists, inputs)), f"There is no file or folder {inputs[0]}.")
-
-    from experiments import agent_predictions, predictions  # Only now, since they import JAX.
-
-    model = fbjax.load(values.model or "imagenet")
-    for name in (
-        () if isinstance(model, fbjax.Classifier) else (*options, "top", "csv", "precision")
-    ):
-        require(not values[name].present, f"--{name} is for classifiers only.")
-    if isinstance(model, fbjax.Sorter):
-        return agent_predictions.sort(model, inputs, values)
-    if isinstance(model, fbjax.Adder):
-        return agent_predictions.add(model, inputs, values)
-    require(inputs, "Name at least one image file or folder.")
-    if isinstance(model, fbjax.PoseEstimator):
-        return predictions.find_joints(model, inputs, values)
-    model = model.with_precision(values.precision) if values.precision else model
-    return predictions.classify(model, inputs, values, options)
-
+from fbjax.cli.predict import main
+from fbjax.cli.process import run
 
 if __name__ == "__main__":
     run(main)

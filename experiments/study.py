@@ -16,14 +16,16 @@ from typing import Any
 
 import jax
 
-from experiments.command import Command, run
 from experiments.suites import Suite, read_suites
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 from fbjax.errors import StoppedError, require
 from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
-from fbjax.storage import write_text
+from fbjax.storage.files import write_text
 from fbjax.tasks import write_runs
 from fbjax.training.interrupts import is_out_of_time, time_limit
+from fbjax.training.run_folder import check_settings
 
 _log = logging.getLogger("fbjax.study")
 _WITHOUT_DOWNLOAD = ("cars", "pose")
@@ -52,13 +54,12 @@ def _train(suite: Suite, name: str, seed: int, values: Any, extra: list[str]) ->
     _log.info("\n%s, seed %d", name, seed)
     trainer = importlib.import_module(f"experiments.{suite.command}")
     given = {"source": _own_source(suite, values) or values.source, "data_dir": values.data_dir}
-    data = [f"--{k}={x}" for k, x in given.items() if x and k in trainer.build_command().values]
-    arguments = [
-        *(flag.format(**needed) for flag in flags),
-        f"--seed={seed}",
-        f"--workdir={folder}",
-    ]
-    trainer.main(arguments + data + extra)
+    command = trainer.build_command()
+    data = [f"--{name}={x}" for name, x in given.items() if x and name in command.values]
+    own = [*(flag.format(**needed) for flag in flags), f"--seed={seed}", f"--workdir={folder}"]
+    command.parse(arguments := own + data + extra)
+    check_settings(folder, command.settings())  # A run with others, as from a trial, would resume.
+    trainer.main(arguments)
     jax.clear_caches()
     saved = SavedRun.read(folder)._replace(name=name)
     if values.record:

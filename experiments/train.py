@@ -1,37 +1,7 @@
-"""Trains a classifier on your own photos, scores it and writes a report.
+"""`fbjax train`."""
 
-Usage: fbjax train SOURCE --workdir=DIR
-
-SOURCE has a folder for each class, with or without train/, val/ and test/ above them. 10 to 30
-photos of each class will do. The first run downloads DINOv2 (88 MB).
-
-Example: fbjax train my_photos --workdir=runs/mine
-
-  --workdir             The run's folder. The same command again resumes it.
-  --labels              A CSV file of file and class, if there are no class folders.
-  --taxonomy            A CSV file of class and group, for coarse answers.
-  --preset              photos, the default. photos_tuned trains for longer, and then predicts with
-                        less work. images_quick trains a small network from scratch.
-  --backbone            Another pretrained model: its Hugging Face name, or its folder.
-  --calibration_share   The share of the photos to hold out, for firmer promises.
-  --data_dir            The cache; by default ~/tensorflow_datasets.
-  --helpfull            List every flag.
-"""
-
-from experiments.command import asks_for_help, run
-
-
-def main(arguments: list[str]) -> None:
-    """Runs `experiments.images`, with `photos` as its default preset."""
-    if asks_for_help(arguments) and "--helpfull" not in arguments:
-        print(__doc__, end="")
-        raise SystemExit(0)
-    from experiments import images
-
-    command = images.build_command()
-    command.default_preset, command.positional = "photos", "source"
-    images.train(command, arguments)
-
+from fbjax.cli.process import run
+from fbjax.cli.train import main
 
 if __name__ == "__main__":
     run(main)

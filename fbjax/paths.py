@@ -26,7 +26,7 @@ def local_path(given: str | Path) -> Path:
                 f"{given} is a URL, and fbjax needs a local path. Use a local folder, or mount "
                 "the bucket as one, as gcsfuse does."
             )
-        path = path.absolute()  # An earlier release made it, and its run must still open.
+        path = path.absolute()  # It may hold a run, which must still open.
         _log.warning("Warning: %s stands for the local folder %s, and no bucket.", given, path)
     return path
 

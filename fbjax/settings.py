@@ -25,12 +25,6 @@ def setting(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def setting_of(cls: type, name: str) -> Any:
-    """Declares a field that has the default, help text and limits of another class's."""
-    (field,) = (field for field in dataclasses.fields(cls) if field.name == name)
-    return dataclasses.field(default=field.default, metadata=field.metadata)
-
-
 def field_names(cls: type) -> list[str]:
     """The names of a class's settings, and of its groups of them."""
     return [field.name for field in dataclasses.fields(cls)]

@@ -16,7 +16,7 @@ from fbjax.modular.trained import TrainedAgent
 from fbjax.paths import local_path
 from fbjax.pose.estimator import PoseEstimator
 from fbjax.report.saved_run import SavedRun
-from fbjax.saved_models import Model, read_model
+from fbjax.storage.models import Model, read_model
 
 if TYPE_CHECKING:
     from fbjax.report.page import Section
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # A task's name, its model, and its section of the report, which is named because it is slow to
 # import.
 _TASKS: dict[str, tuple[type[Model], str]] = {
-    "classification": (Classifier, "fbjax.classification.report"),
+    "classification": (Classifier, "fbjax.classification.report.section"),
     "pose": (PoseEstimator, "fbjax.pose.report"),
     "sorting": (Sorter, "fbjax.modular.report"),
     "addition": (Adder, "fbjax.modular.report"),

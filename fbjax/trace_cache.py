@@ -7,8 +7,6 @@ than all the rest of a small prediction. So the commands keep the StableHLO too.
 import contextlib
 import functools
 import hashlib
-import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,9 @@ from typing import Any
 import flax
 import jax
 
+from fbjax.errors import StorageError
 from fbjax.runtime import tuned_jit
+from fbjax.storage.files import replacing
 
 _CHECKSUM_BYTES = 32
 _folder: Path | None = None
@@ -57,11 +57,8 @@ def remembered(key: object, compute: Callable[[], bytes]) -> bytes:
         if hashlib.sha256(content := kept[_CHECKSUM_BYTES:]).digest() == kept[:_CHECKSUM_BYTES]:
             return content
     content = compute()
-    with contextlib.suppress(OSError):
-        _folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", dir=_folder) as scratch:
-            Path(scratch, path.name).write_bytes(hashlib.sha256(content).digest() + content)
-            os.replace(Path(scratch, path.name), path)
+    with contextlib.suppress(StorageError), replacing(path) as new:
+        new.write_bytes(hashlib.sha256(content).digest() + content)
     return content
 
 

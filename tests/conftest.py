@@ -6,6 +6,7 @@ import jax
 import pytest
 
 import fbjax
+from fbjax.classification.export.onnx_runtime import OnnxRuntime
 from tests import tiny
 
 # A GPU multiplies with fewer bits than the tests' tolerances allow, and has no virtual devices.
@@ -47,3 +48,26 @@ def tiny_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "tiny"
     fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_export(tiny_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exported")
+    fbjax.export_onnx(fbjax.load(tiny_run), folder, min_confidence=0.8, min_accuracy=0.96)
+    return folder
+
+
+@pytest.fixture(scope="module", params=["jax", "onnx"])
+def either_runtime(request, tiny_run):
+    """The model of `tiny_run`, on each runtime in turn."""
+    model = fbjax.load(tiny_run)
+    if request.param == "jax":
+        return model
+    return model.with_runtime(OnnxRuntime(request.getfixturevalue("tiny_export")))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "end_to_end":
+            item.add_marker("end_to_end")

@@ -1,5 +1,6 @@
 """Running an export as its documentation says to."""
 
+import importlib.util
 import json
 
 import numpy as np
@@ -17,3 +18,10 @@ def probabilities(folder, images, iterations):
         later, *state = graph.run(None, inputs | {"iteration": np.int32([iteration])})
         found.append(later)
     return np.stack(found)
+
+
+def script(folder):
+    """predict.py as a module, imported by its path."""
+    spec = importlib.util.spec_from_file_location("predict", folder / "predict.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module

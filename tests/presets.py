@@ -1,7 +1,7 @@
 """The packaged presets and studies."""
 
-from experiments.command import preset_settings
 from experiments.suites import read_suites
+from fbjax.cli.presets import preset_settings
 
 SUITES = {suite.name: suite for suite in read_suites()}
 

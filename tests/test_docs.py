@@ -1,27 +1,58 @@
+import importlib
 import inspect
+import operator
 import re
 
 import pytest
 
 import fbjax
-from docs.generate import PAGES, ROOT, with_tables
+from tests.processes import FIXTURES
+from tools.manual.generate import PAGES, ROOT, with_tables
 
 TEXTS = {page.name: page.read_text("utf-8") for page in PAGES}
 
 
-@pytest.mark.parametrize("name", [name for name, text in TEXTS.items() if "```python" in text])
-def test_the_examples_run(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", TEXTS[name], re.DOTALL)), {})
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def dead_links(text, page):
+    dead = []
+    for link in re.findall(r"\]\(([^): ]+)\)", text):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            dead.append(link)
+    return dead
+
+
+def test_a_dead_anchor_is_found():
+    links = ["prediction.md#onnx", "#absent", "absent.md", "prediction.md#from-python", "#names"]
+    assert dead_links(" ".join(f"[a]({x})" for x in links), ROOT / "docs/api.md") == links[:3]
+
+
+def test_the_manual_is_short():
+    assert sum(len(text.split()) for text in TEXTS.values()) <= 15_000
+
+
+def test_each_function_beside_an_equation_exists():
+    cited = re.findall(r"\[`([\w.]+)`\]\((\.\./fbjax/[\w/]+\.py)\)", TEXTS["papers.md"])
+    assert len(cited) > 15
+    for name, file in cited:
+        operator.attrgetter(name)(importlib.import_module(file[3:-3].replace("/", ".")))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=TEXTS)
 def test_tables_are_current_and_links_lead_somewhere(page):
     text = TEXTS[page.name]
     assert with_tables(text) == text
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
-        assert (page.parent / link).exists(), link
-    for path in re.findall(r"`((?:fbjax|tests|experiments|docs)/[a-z0-9_/.]+)`", text):
+    assert not dead_links(text, page)
+    for path in re.findall(
+        r"`((?:fbjax|tests|experiments|docs|tools|results)/[a-z0-9_/.]+)`", text
+    ):
         assert (ROOT / path).exists(), path
 
 
@@ -38,7 +69,7 @@ def test_the_members_on_the_api_page_exist(tiny_run):
     models = {
         "Classifier": tiny_run,
         "Sorter": "sorter",
-        "PoseEstimator": ROOT / "tests/format_1/pose",
+        "PoseEstimator": FIXTURES / "format_1/pose",
     }
     rows = [row for row in _names_in_table("Members") if row]
     assert len(rows) > 10

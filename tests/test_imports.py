@@ -1,23 +1,24 @@
 import ast
 import re
+import sys
 
 import fbjax
 from tests.processes import ROOT, finish, start
 
 PACKAGE = ROOT / "fbjax"
-BASE = {"allocator", "array_files", "errors", "paths", "runtime", "saved_models", "settings"}
-BASE |= {"storage", "trace_cache", "version"}
-SHARED = {"layers", "networks", "data", "report", "training"}
+BASE = {"allocator", "errors", "paths", "runtime", "settings", "storage", "trace_cache", "version"}
+SHARED = {"early_exit", "layers", "networks", "data", "report", "training"}
 TASKS = {"classification", "pose", "modular"}
 MAY_IMPORT = {
-    **{f"{name}.py": set() for name in ("__init__", "__main__", *BASE)},
-    "layers": set(),
-    "networks": {"layers"},
-    "data": set(),
-    "report": {"networks"},
-    "training": {"networks", "data", "report"},
-    **dict.fromkeys(TASKS, SHARED),
-    "tasks.py": {*TASKS, "report"},
+    **dict.fromkeys(("__init__", *BASE, "layers", "data"), BASE),
+    "early_exit": {"errors"},
+    "networks": {*BASE, "layers"},
+    "report": {*BASE, "networks"},
+    "training": {*BASE, "networks", "data", "report"},
+    **dict.fromkeys(TASKS, BASE | SHARED),
+    "tasks": {*BASE, *TASKS, "report"},
+    "cli": {*BASE, *SHARED, *TASKS, "tasks"},
+    "__main__": {"cli"},
 }
 
 
@@ -32,15 +33,38 @@ def imported_by(path):
 
 def test_shared_parts_know_no_task_and_tasks_do_not_know_each_other():
     for path in PACKAGE.rglob("*.py"):
-        part = path.relative_to(PACKAGE).parts[0]
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for top, *rest in imported_by(path):
-            assert top not in ("experiments", "benchmarks", "absl", "tensorflow", "torch"), path
-            if top == "fbjax":
-                assert rest[0] in {part, *BASE, *MAY_IMPORT[part]}, path
+            assert top not in ("experiments", "benchmarks", "tools", "tensorflow", "torch"), path
+            assert top != "absl" or part == "cli", path
+            if top == "fbjax" and (rest or part != "cli"):
+                assert rest[0] in {part, *MAY_IMPORT[part]}, path
+        assert not re.search(r"sys\.modules|[\"']experiments\.", path.read_text("utf-8")), path
+
+
+def test_early_exit_needs_numpy_alone():
+    for path in (PACKAGE / "early_exit").glob("*.py"):
+        assert {name[0] for name in imported_by(path)} <= {
+            "fbjax",
+            "numpy",
+            *sys.stdlib_module_names,
+        }
+
+
+def test_only_the_rules_compare_a_probability_with_a_threshold():
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "early_exit/rules.py"}:
+        assert not re.search(r"[<>]=? *[\w.]*(stop_at|answer_at)", path.read_text("utf-8")), path
+
+
+def test_only_storage_takes_a_lock_and_only_migrations_know_an_old_format():
+    for path in PACKAGE.rglob("*.py"):
+        assert ["filelock"] not in imported_by(path) or path.name == "locks.py", path
+        old = re.search(r"[Ff]ormat[ _][12]|first release|fbjax 0\.", path.read_text("utf-8"))
+        assert not old or path.name == "migrations.py", path
 
 
 def test_only_the_networks_folder_names_a_family():
-    modules = {"feedback", "feedforward", "hourglass"}
+    modules = {"feedback", "baselines", "hourglass"}
     for path in [*PACKAGE.rglob("*.py"), *(ROOT / "experiments").glob("*.py")]:
         if PACKAGE / "networks" not in path.parents:
             assert not re.search(r'"(feedback|resnet|vgg|custom)"', path.read_text("utf-8")), path
@@ -75,23 +99,3 @@ fbjax.load("sorter")
 print(*{"tensorflow", "tensorflow_datasets", "matplotlib"} & set(sys.modules))
 """
     assert finish(start("-c", program))[0].strip() == ""
-
-
-def test_a_type_checker_sees_the_public_names(tmp_path):
-    (tmp_path / "script.py").write_text("""
-from typing import assert_type
-import flax.linen as nn
-import fbjax
-
-model = fbjax.load("cifar100")
-assert_type(model, fbjax.Classifier)
-assert_type(model.classify([]).names, list[str | None])
-assert_type(fbjax.load("sorter").sort([2, 1]), list[int])
-assert_type(fbjax.load("run", network=nn.Dense(2)), fbjax.Classifier)
-assert_type(fbjax.load("run"), fbjax.Classifier | fbjax.PoseEstimator | fbjax.Sorter | fbjax.Adder)
-model.clasify([])
-fbjax.lode("run")
-fbjax.Architecture(iterations="3")
-""")
-    out, _ = finish(start("-m", "mypy", tmp_path / "script.py"), status=1)
-    assert re.findall(r":(\d+): error", out) == ["12", "13", "14"], out

@@ -1,30 +1,48 @@
-"""tests/format_1/interface.json lists what the first release offered. All of it must stay."""
+"""Each interface.json in tests/fixtures lists what a release offered. All of it must stay."""
 
 import importlib
 import inspect
 import json
 import operator
-from pathlib import Path
 
 import pytest
 
 import fbjax
-from experiments.command import CONFIGS, Command
-from experiments.training_command import TrainingCommand
+from fbjax.cli.command import Command
+from fbjax.cli.presets import preset_names
+from tests.processes import FIXTURES
 
-RELEASED = json.loads((Path(__file__).parent / "format_1/interface.json").read_text())
-
-
-def test_names_and_presets_remain():
-    assert set(RELEASED["names"]) <= set(fbjax.__all__)
-    assert set(RELEASED["presets"]) <= {path.stem for path in CONFIGS.glob("*.cfg")}
+RELEASES = {
+    x.parent.name: json.loads(x.read_text()) for x in sorted(FIXTURES.glob("*/interface.json"))
+}
 
 
-@pytest.mark.parametrize("name", RELEASED["signatures"])
-def test_every_released_call_is_still_valid(name):
+def each(kind):
+    return [
+        pytest.param(name, value, id=f"{release} {name}")
+        for release, offered in RELEASES.items()
+        for name, value in offered[kind].items()
+    ]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_names_and_presets_remain(release):
+    assert set(RELEASES[release]["names"]) <= set(fbjax.__all__)
+    assert set(RELEASES[release]["presets"]) <= set(preset_names())
+
+
+@pytest.mark.parametrize(("name", "members"), each("members"))
+def test_every_released_member_is_still_on_the_api_page(name, members):
+    lines = (FIXTURES.parents[1] / "docs/api.md").read_text("utf-8").splitlines()
+    (row,) = (line for line in lines if line.startswith(f"| `{name}` |"))
+    assert all(f"`{member}`" in row for member in members)
+
+
+@pytest.mark.parametrize(("name", "arguments"), each("signatures"))
+def test_every_released_call_is_still_valid(name, arguments):
     parameters = dict(inspect.signature(operator.attrgetter(name)(fbjax)).parameters)
     order = list(parameters)
-    for index, (argument, kind, default) in enumerate(RELEASED["signatures"][name]):
+    for index, (argument, kind, default) in enumerate(arguments):
         now = parameters.pop(argument)
         assert now.kind.name == kind
         assert kind == "KEYWORD_ONLY" or order[index] == argument
@@ -32,13 +50,12 @@ def test_every_released_call_is_still_valid(name):
     assert all(new.default is not new.empty for new in parameters.values())
 
 
-@pytest.mark.parametrize("name", RELEASED["flags"])
-def test_every_released_flag_remains_with_its_default(name, monkeypatch):
+@pytest.mark.parametrize(("name", "flags"), each("flags"))
+def test_every_released_flag_remains_with_its_default(name, flags, monkeypatch):
     def show_flags(command, arguments):
         raise SystemExit({flag: command.values[flag].default for flag in command.values})
 
-    for owner in (Command, TrainingCommand):
-        monkeypatch.setattr(owner, "parse", show_flags)
+    monkeypatch.setattr(Command, "parse", show_flags)
     with pytest.raises(SystemExit) as stopped:
         importlib.import_module(f"experiments.{name}").main([])
-    assert RELEASED["flags"][name].items() <= json.loads(json.dumps(stopped.value.code)).items()
+    assert flags.items() <= json.loads(json.dumps(stopped.value.code)).items()

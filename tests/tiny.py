@@ -6,7 +6,9 @@ import numpy as np
 from PIL import Image
 
 import fbjax
+from fbjax.classification.train.trainer import Classification
 from fbjax.settings import from_flat
+from fbjax.training.workflow import run_task
 
 TAXONOMY = fbjax.Taxonomy.from_groups(
     ["<script>", "$x_1$", "crème", "dark"], ["bright", "bright", "dim", "dim"]
@@ -47,6 +49,11 @@ def data():
 
 def settings(**changes):
     return from_flat(fbjax.ClassifierSettings, FLAGS | changes)
+
+
+def fit(folder, its_settings=None, its_data=None, network=None):
+    """`train_classifier` without the report."""
+    return run_task(Classification(its_settings or settings(), its_data or data(), network), folder)
 
 
 def flags(**changes):

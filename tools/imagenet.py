@@ -12,24 +12,24 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import scipy.special
 
-from experiments.command import Command, run
-from fbjax import storage
-from fbjax.classification.calibration import Outcomes
-from fbjax.classification.cascade import Cascade
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.photo_cache import load_photos
-from fbjax.classification.policy import Calibration, Costs
-from fbjax.classification.pretrained.controls import controls
-from fbjax.classification.pretrained.features import FeatureStore
-from fbjax.classification.pretrained.heads import Head
-from fbjax.classification.pretrained.mixing import fit_mixing
+from fbjax.classification.evaluate.predictions import Predictions
+from fbjax.classification.evaluate.results import compare_designs
+from fbjax.classification.train.pretrained.features import FeatureStore
+from fbjax.classification.train.pretrained.heads import Head
+from fbjax.classification.train.pretrained.mixing import fit_mixing
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 from fbjax.data.image_files import find_images
 from fbjax.data.pixels import PixelFormat
+from fbjax.early_exit.promises import Calibration
+from fbjax.early_exit.scoring import Outcomes
 from fbjax.errors import require
-from fbjax.networks.pretrained import checkpoint
-from fbjax.networks.pretrained.multiscale import MultiScaleConfig
+from fbjax.networks.backbones import checkpoint
+from fbjax.networks.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork
+from fbjax.storage.bundles import Bundle, read_bundle, write_bundle
 from tools import wordnet
 
 SOURCE = {
@@ -53,10 +53,10 @@ def _command() -> Command:
 
 def _save_without_weights(model: Classifier, folder: Path) -> None:
     model.save(folder)
-    description, arrays, _ = storage.read_bundle(folder)
+    description, arrays, _ = read_bundle(folder)
     description["network"]["download"] = SOURCE
     ours = {k: x for k, x in arrays.items() if not k.startswith(("params.backbone", "params.head"))}
-    storage.write_bundle(folder, storage.Bundle(description, ours))
+    write_bundle(folder, Bundle(description, ours))
 
 
 def main(arguments: list[str]) -> None:
@@ -85,23 +85,24 @@ def main(arguments: list[str]) -> None:
     mixings = {on: fit_mixing(heads[:, _FIT], labels[_FIT], on) for on in (False, True)}
 
     def outcomes(state: bool, rows: slice) -> Outcomes:
-        probabilities = scipy.special.softmax(mixings[state](heads[:, rows]), -1)
-        return Outcomes.of(probabilities, labels[rows], taxonomy)
+        return Predictions.of_logits(
+            mixings[state](heads[:, rows]), labels[rows], taxonomy
+        ).outcomes
 
     known = {
         on: Calibration(outcomes(on, _CALIBRATION), images="ImageNet validation photos")
         for on in mixings
     }
     variables = {"params": params | mixings[False]._asdict()}
-    model = Classifier(config, taxonomy, pixels, variables, known[False])
+    network = MultiScaleNetwork(config, len(ids))
+    model = Classifier(network, taxonomy, pixels, variables, known[False])
     _save_without_weights(model, Path(values.out))
     notice = Path(values.out).with_name("WORDNET_LICENSE")
     notice.write_text(wordnet.licence(Path(values.wordnet)), "utf-8")
 
     results = {"sizes": values.sizes, "groups": len(taxonomy.group_names)}
     for name, rows in {"test": _TEST, "fit": _FIT, "calibration": _CALIBRATION}.items():
-        costs = {on: Costs(tuple(model.macs), not on) for on in known}
-        found = controls({on: Cascade(known[on], outcomes(on, rows), costs[on]) for on in known})
+        found = compare_designs({on: (known[on], outcomes(on, rows)) for on in known}, model.macs)
         del found["trade_off"]
         results[name] = {"images": len(labels[rows]), **found}
     json.dump(results, sys.stdout, indent=1)

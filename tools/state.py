@@ -16,15 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 
 import fbjax
-from experiments.command import Command, run
 from fbjax import runtime
 from fbjax.classification.classifier import Classifier
-from fbjax.classification.splits import training_parts
+from fbjax.classification.datasets.splits import training_parts
+from fbjax.cli.command import Command
+from fbjax.cli.process import run
 from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import in_batches
 from fbjax.networks import protocol
 from fbjax.report.saved_run import SavedRun
-from fbjax.saved_models import load_as
+from fbjax.storage.models import load_as
 
 
 def _shared(statistics: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ jobs:
       - run: make demo
       - run: make lint
       - run: make test
+      - run: make test-end-to-end
       - run: make test-slow
       - run: make check-install
       - run: make test-hub

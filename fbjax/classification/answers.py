@@ -1,12 +1,14 @@
 """What a classifier returns."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from fbjax.classification.policy import Costs, Policy
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.early_exit.rules import COARSE, FINE, Policy, answer_level
+from fbjax.early_exit.runtime import Costs, Runtime
+from fbjax.early_exit.scheduler import by_image
 from fbjax.errors import require
 
 
@@ -88,31 +90,32 @@ class Answers:
     @classmethod
     def of(
         cls,
-        iterations: np.ndarray,
+        exits: np.ndarray,
         probabilities: np.ndarray,
         taxonomy: Taxonomy,
         policy: Policy,
         costs: Costs,
         top: int,
     ) -> "Answers":
-        """Gives the most specific answer whose probability reaches `policy.answer_at`.
+        """Names each image's class, group or nothing.
 
         Args:
-          iterations: [N], the one at which each image stopped, from 1.
+          exits: [N], the iteration at which each image stopped, from 0.
           probabilities: [N, classes], from that iteration.
         """
-        classes, labels = taxonomy.class_names, probabilities.argmax(-1)
-        names: list[str | None] = [classes[label] for label in labels]
-        levels: list[str | None] = ["fine"] * len(names)
-        confidences = probabilities.max(-1).astype(float)
-        for row in np.flatnonzero(~(probabilities.max(-1) >= policy.answer_at)):
-            coarse = taxonomy.coarse_probabilities(probabilities[row])
-            names[row], levels[row], confidences[row] = None, None, coarse.max()
-            if coarse.max() >= policy.answer_at:
-                names[row], levels[row] = taxonomy.group_names[coarse.argmax()], "coarse"
-        best = best_classes(probabilities, classes, top)
-        macs = costs.along(policy.iterations)[iterations - 1]
-        return cls(names, levels, confidences, iterations, macs, policy.promise, best)
+        coarse = taxonomy.coarse_probabilities(probabilities)
+        levels = answer_level(probabilities.max(-1), coarse.max(-1), policy)
+        labels = np.where(levels == FINE, probabilities.argmax(-1), coarse.argmax(-1))
+        names = {FINE: taxonomy.class_names, COARSE: taxonomy.group_names}
+        return cls(
+            [names[x][y] if x in names else None for x, y in zip(levels, labels, strict=True)],
+            [("fine", "coarse", None)[level] for level in levels],
+            np.where(levels == FINE, probabilities.max(-1), coarse.max(-1)).astype(float),
+            exits + 1,
+            costs.along(policy.iterations)[exits],
+            policy.promise,
+            best_classes(probabilities, taxonomy.class_names, top),
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Answers"], promise: str) -> "Answers":
@@ -126,3 +129,13 @@ class Answers:
             promise,
             [best for part in parts for best in part.top],
         )
+
+
+def answer_in_parts(
+    runtime: Runtime, images: Iterable[np.ndarray], taxonomy: Taxonomy, policy: Policy, top: int = 1
+) -> Iterator[Answers]:
+    """The answers for uint8 images [size, size, 3], in order, as they are ready."""
+    for part in by_image(runtime, images, policy):
+        exits = np.array([policy.iterations[len(rows) - 1] for rows in part])
+        last = np.stack([rows[-1] for rows in part])
+        yield Answers.of(exits, last, taxonomy, policy, runtime.costs, top)

@@ -1,4 +1,4 @@
-"""Eq. 4 and 6: the loss at every iteration, and the episodic curriculum."""
+"""Eq. 4 to 6: the loss at every iteration, the coarse classes, and the episodic curriculum."""
 
 import dataclasses
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fbjax.classification.taxonomy import Taxonomy, coarse_log_probabilities
+from fbjax.classification.taxonomy import Taxonomy
 from fbjax.errors import require
 from fbjax.settings import Settings, setting
 
@@ -45,6 +45,22 @@ class Objective(Settings):
         )
 
 
+def coarse_log_probabilities(logits: jax.Array, taxonomy: Taxonomy) -> jax.Array:
+    """Eq. 5 in log space: P(Y_k) is the sum of P(y_i) over the classes i in Y_k.
+
+    Args:
+      logits: [..., fine].
+      taxonomy: The groups.
+
+    Returns:
+      [..., coarse].
+    """
+    chex.assert_shape(logits, (..., len(taxonomy.class_names)))
+    chex.assert_type(logits, float)
+    fine = jax.nn.log_softmax(logits)[..., None]
+    return jax.nn.logsumexp(jnp.where(taxonomy.membership, fine, -jnp.inf), axis=-2)
+
+
 def iteration_weights(iterations: int, objective: Objective) -> np.ndarray:
     """Eq. 4's gamma ** t for t = 1 to T, with all but the last zeroed if so asked."""
     t = np.arange(1, iterations + 1)
@@ -74,8 +90,9 @@ def feedback_loss(
       The mean over the N images.
     """
     chex.assert_shape(logits, (None, len(labels), len(taxonomy.class_names)))
-    iterations, _, classes = logits.shape
+    iterations, count, classes = logits.shape
     targets = jax.nn.one_hot(labels, classes) if labels.ndim == 1 else labels
+    chex.assert_shape(targets, (count, classes))
     smoothed = optax.smooth_labels(targets, objective.label_smoothing)
     losses = optax.softmax_cross_entropy(logits, smoothed).mean(-1)
     if objective.curriculum:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fbjax.classification.splits import largest_unseen_share
+from fbjax.classification.datasets.splits import largest_unseen_share
 from fbjax.data.image_set import ImageSet, image_keys
+from fbjax.storage.bundles import Bundle
 
 _log = logging.getLogger(__name__)
 
@@ -29,6 +30,19 @@ class TrainedOn(NamedTuple):
         """The keys of these images, in their order."""
         files = () if images.ranks is None else images.ranks
         return cls(image_keys(images), np.array(files).astype(np.uint32))
+
+    @classmethod
+    def unpack(cls, bundle: Bundle) -> "TrainedOn":
+        """Undoes `pack`."""
+        keys = {
+            x: bundle.arrays[k] for x in cls._fields if (k := f"trained_on.{x}") in bundle.arrays
+        }
+        return cls(**keys, partial=bundle.description.get("trained_on_more", False))
+
+    def pack(self) -> Bundle:
+        """Its share of a saved model."""
+        keys = {"trained_on.pixels": self.pixels, "trained_on.files": self.files}
+        return Bundle({"trained_on_more": self.partial}, {k: x for k, x in keys.items() if len(x)})
 
     def joined(self, other: "TrainedOn") -> "TrainedOn":
         """The keys of both."""
@@ -79,14 +93,3 @@ def calibration_share(share: float, images: ImageSet, seen: np.ndarray | None, n
         *(name, seen.sum(), 100 * largest, 100 * share, remedy),
     )
     return largest
-
-
-def unseen_or_none(calibration: ImageSet, parent: TrainedOn) -> ImageSet:
-    """Less the parent's images. If those are more than a few, the rest would be a skewed sample."""
-    seen = np.ones(len(calibration), bool) if parent.partial else parent.among(calibration)
-    if seen.sum() > 0.02 * len(seen):
-        _log.warning(
-            "Warning: the parent may have trained on the calibration images. None is used."
-        )
-        seen[:] = True
-    return calibration.select(np.flatnonzero(~seen))

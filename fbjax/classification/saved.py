@@ -1,60 +1,29 @@
-"""A classifier's files, read without building its network."""
+"""A calibration's share of a saved model."""
 
-from pathlib import Path
-from typing import NamedTuple
-
-from fbjax import storage
-from fbjax.classification.calibration import Outcomes
-from fbjax.classification.policy import Calibration
-from fbjax.classification.provenance import TrainedOn
-from fbjax.classification.taxonomy import Taxonomy
-from fbjax.data.pixels import PixelFormat
-from fbjax.networks.saving import SavedNetwork
-from fbjax.settings import from_dict
+from fbjax.early_exit.promises import Calibration
+from fbjax.early_exit.scoring import Outcomes
+from fbjax.storage.arrays import flatten_by_name
+from fbjax.storage.bundles import Bundle
 
 _KEYS = "outcomes.keys"
 
 
-def pack_calibration(calibration: Calibration | None) -> storage.Bundle:
-    """A calibration's share of a model's description and arrays."""
+def pack_calibration(calibration: Calibration | None) -> Bundle:
+    """Its description and arrays."""
     if calibration is None:
-        return storage.Bundle({}, {})
+        return Bundle({}, {})
     about = calibration._asdict()
-    arrays = storage.flatten_by_name({"outcomes": about.pop("outcomes")})
+    arrays = flatten_by_name({"outcomes": about.pop("outcomes")})
     if len(keys := about.pop("keys")):
         arrays[_KEYS] = keys
-    return storage.Bundle({"calibration": about}, arrays)
+    return Bundle({"calibration": about}, arrays)
 
 
-def unpack_calibration(bundle: storage.Bundle) -> Calibration | None:
+def unpack_calibration(bundle: Bundle) -> Calibration | None:
     """Undoes `pack_calibration`."""
-    kept = [
-        bundle.arrays[key] for x in Outcomes._fields if (key := f"outcomes.{x}") in bundle.arrays
-    ]
-    about = bundle.description.get("calibration", {})
-    keys = {"keys": bundle.arrays[_KEYS]} if _KEYS in bundle.arrays else {}
-    return Calibration(Outcomes(*kept), **about, **keys) if kept else None
-
-
-class SavedClassifier(NamedTuple):
-    """What `Classifier.save` wrote. Reading it needs no network, so any can be fine-tuned."""
-
-    network: SavedNetwork
-    taxonomy: Taxonomy
-    pixels: PixelFormat
-    calibration: Calibration | None
-    trained_on: TrainedOn
-
-    @classmethod
-    def read(cls, bundle: storage.Bundle, folder: Path) -> "SavedClassifier":
-        """Parses a model's contents."""
-        saved = bundle.description
-        arrays = {k: x for k, x in bundle.arrays.items() if not k.startswith("outcomes.")}
-        keys = {x: arrays.pop(k) for x in TrainedOn._fields if (k := f"trained_on.{x}") in arrays}
-        return cls(
-            SavedNetwork.read(storage.Bundle(saved, arrays), folder),
-            Taxonomy._restore(saved["taxonomy"]),
-            from_dict(PixelFormat, saved["pixels"]),
-            unpack_calibration(bundle),
-            TrainedOn(**keys, partial=saved.get("trained_on_more", False)),
-        )
+    description, arrays, _ = bundle
+    kept = [arrays[key] for name in Outcomes._fields if (key := f"outcomes.{name}") in arrays]
+    keys = {"keys": arrays[_KEYS]} if _KEYS in arrays else {}
+    return (
+        Calibration(Outcomes(*kept), **description.get("calibration", {}), **keys) if kept else None
+    )

@@ -2,16 +2,12 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import chex
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fbjax.errors import require, some_of
-from fbjax.settings import Settings, from_dict
+from fbjax.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,16 +42,6 @@ class Taxonomy(Settings):
         parents = tuple(map(group_names.index, groups))
         return cls(class_names=tuple(class_names), group_names=group_names, parents=parents)
 
-    @classmethod
-    def _restore(cls, saved: Mapping[str, Any]) -> "Taxonomy":
-        """The first release let names repeat, and its models keep them."""
-        fields = ("class_names", "group_names")
-        numbered = {field: list(map(str, range(len(saved[field])))) for field in fields}
-        taxonomy = from_dict(cls, {**saved, **numbered})
-        for field in fields:
-            object.__setattr__(taxonomy, field, tuple(saved[field]))
-        return taxonomy
-
     @property
     def coarse_of(self) -> np.ndarray:
         """The coarse label of each fine one. Without groups, each class stands for itself."""
@@ -69,18 +55,3 @@ class Taxonomy(Settings):
     def coarse_probabilities(self, probabilities: np.ndarray) -> np.ndarray:
         """Eq. 5: sums probabilities [..., fine] within each group."""
         return probabilities @ self.membership if self.parents else probabilities
-
-
-def coarse_log_probabilities(logits: jax.Array, taxonomy: Taxonomy) -> jax.Array:
-    """Eq. 5 in log space: P(Y_k) is the sum of P(y_i) over the classes i in Y_k.
-
-    Args:
-      logits: [..., fine].
-      taxonomy: The groups.
-
-    Returns:
-      [..., coarse].
-    """
-    chex.assert_axis_dimension(logits, -1, len(taxonomy.class_names))
-    fine = jax.nn.log_softmax(logits)[..., None]
-    return jax.nn.logsumexp(jnp.where(taxonomy.membership, fine, -jnp.inf), axis=-2)

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import tempfile
 import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from fbjax.paths import local_path
-from fbjax.storage import writing
+from fbjax.storage.files import replacing
 
 
 def cache_folder(data_dir: str | Path | None) -> Path:
@@ -48,9 +47,5 @@ class ArrayCache:
 
     def put(self, key: str, array: np.ndarray) -> None:
         """Adds an array, whole or not at all."""
-        path = self._path(key)
-        with writing(self.folder):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(".partial", dir=path.parent) as scratch:
-                np.savez(Path(scratch, path.name), array=array)
-                Path(scratch, path.name).replace(path)
+        with replacing(self._path(key)) as new, new.open("wb") as file:
+            np.savez(file, array=array)

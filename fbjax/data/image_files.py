@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import pillow_heif
 from PIL import Image
 
 from fbjax.data.rgb import to_rgb
@@ -124,20 +123,11 @@ def reporting_faults(name: str) -> Iterator[None]:
 @functools.cache
 def _known_formats() -> list[str]:
     Image.init()
-    pillow_heif.register_heif_opener()
+    with contextlib.suppress(ImportError):  # An export may run without this plugin.
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
     return [name for name in _FORMATS if name in Image.OPEN]
-
-
-@contextlib.contextmanager
-def decoding(file: str | Path | BinaryIO, at_least: int | None) -> Iterator[Image.Image]:
-    """Opens an image, under `reporting_faults`."""
-    formats = _known_formats()
-    with reporting_faults(_name_of(file)), Image.open(file, formats=formats) as image:
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        if at_least and image.format != "HEIF":
-            image.draft(None, (at_least, at_least))
-        yield image
 
 
 def open_image(
@@ -149,12 +139,13 @@ def open_image(
       at_least: A large image may come back scaled down as far as this size, to save time.
       upright: Apply the EXIF rotation. Annotations refer to the pixels as they are stored.
     """
-    with decoding(file, at_least) as image:
+    name = display_name(str(file)) if isinstance(file, str | Path) else "an image"
+    with reporting_faults(name), Image.open(file, formats=_known_formats()) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if at_least and image.format != "HEIF":
+            image.draft(None, (at_least, at_least))
         # A phone's second picture is a preview or a depth map.
         if getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF"):
-            _log.warning("Warning: %s has several frames. Only the first is used.", _name_of(file))
-        return to_rgb(image, _name_of(file), at_least, upright)
-
-
-def _name_of(file: str | Path | BinaryIO) -> str:
-    return display_name(str(file)) if isinstance(file, str | Path) else "an image"
+            _log.warning("Warning: %s has several frames. Only the first is used.", name)
+        return to_rgb(image, name, at_least, upright)

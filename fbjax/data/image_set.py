@@ -98,16 +98,10 @@ def assign_folds(images: ImageSet, folds: int) -> np.ndarray:
     return dealt[np.argsort(order)] % folds
 
 
-def hold_out(images: ImageSet, *fractions: float, copies_together: bool = False) -> list[ImageSet]:
-    """Takes a share of every class for each fraction, and returns the rest, then those shares.
-
-    A share has at least one image of each class, unless that would leave the class none.
-    """
-    part = np.zeros(len(images), int)
+def hold_out(images: ImageSet, share: float, copies_together: bool = False) -> list[ImageSet]:
+    """The rest, then a share of every class: at least one image, unless that would leave none."""
+    held = np.zeros(len(images), bool)
     for members in class_members(images):
-        total = len(members)
-        for index, fraction in enumerate(fractions, 1):
-            taken = members[: min(max(round(fraction * total), fraction > 0), len(members) - 1)]
-            part[images.with_copies(taken, members) if copies_together else taken] = index
-            members = members[part[members] == 0]
-    return [images.select(np.flatnonzero(part == index)) for index in range(len(fractions) + 1)]
+        taken = members[: min(max(round(share * len(members)), 1), len(members) - 1)]
+        held[images.with_copies(taken, members) if copies_together else taken] = True
+    return [images.select(np.flatnonzero(part)) for part in (~held, held)]

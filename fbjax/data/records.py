@@ -4,13 +4,11 @@ import contextlib
 import functools
 import hashlib
 import io
-import logging
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 import tqdm
@@ -20,9 +18,9 @@ from fbjax.data.image_set import ImageSet
 from fbjax.errors import DataError, FbjaxError, require
 from fbjax.paths import plain_alias
 from fbjax.settings import Settings
-from fbjax.storage import cause_of, writing
+from fbjax.storage.files import cause_of, writing
+from fbjax.storage.locks import locked
 
-_log = logging.getLogger(__name__)
 IN_MEMORY_BYTES = 256_000_000
 
 
@@ -146,22 +144,6 @@ def _quietly() -> Iterator[None]:
         tfds.enable_progress_bar()
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = filelock.FileLock(folder / "fbjax_images.lock")
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=5)
-        except filelock.Timeout:
-            _log.warning("Waiting for another run, which is preparing data in %s.", folder)
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def open_cache(
     source_state: object, size: int, open_source: Callable[[], Source], data_dir: str | Path | None
 ) -> tuple[dict[str, ImageSet], dict[str, Any]]:
@@ -174,7 +156,8 @@ def open_cache(
 
     # A whole copy appears in one step, so reading needs no lock, and the disk may be read-only.
     if not (builder := open_builder()).is_prepared():
-        with _locked(folder):
+        busy = f"Waiting for another run, which is preparing data in {folder}."
+        with locked(folder / "fbjax_images.lock", busy, wait=True):
             if not (builder := open_builder()).is_prepared():
                 for abandoned in folder.glob("fbjax_images/*/*incomplete*"):
                     shutil.rmtree(abandoned, ignore_errors=True)

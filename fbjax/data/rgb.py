@@ -21,12 +21,12 @@ _TURNS = {
 }
 
 
-def is_deep(image: Image.Image) -> bool:
+def _is_deep(image: Image.Image) -> bool:
     """Whether its values have more than 8 bits, which Pillow's conversions would clip at 255."""
     return image.mode.startswith("I") or image.mode == "F"
 
 
-def full_scale(image: Image.Image) -> int:
+def _full_scale(image: Image.Image) -> int:
     """The value of white in a deep image that fills its type's usual range."""
     low, high = image.getextrema() if image.mode in ("I", "F") else (0, 0)
     sixteen_bits = image.mode.startswith("I;16") or image.format == "PPM"
@@ -36,13 +36,13 @@ def full_scale(image: Image.Image) -> int:
     return white
 
 
-def to_8_bits(part: Image.Image, whole: Image.Image, white: float) -> Image.Image:
+def _to_8_bits(part: Image.Image, whole: Image.Image, white: float) -> Image.Image:
     """Scales part of an image so that `white` becomes 255."""
     shares = (np.asarray(part, np.float32) / white).clip(0, 1)
     if np.isnan(shares).any():
         raise ValueError("some of its values are not numbers")
     inverted = getattr(whole, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
-    shares = 1 - shares if inverted and is_deep(whole) else shares
+    shares = 1 - shares if inverted and _is_deep(whole) else shares
     return Image.fromarray((255 * shares).round().astype(np.uint8))
 
 
@@ -84,7 +84,7 @@ def _load_and_find_white(image: Image.Image, name: str) -> float | None:
     sixteen_bits = image.mode.startswith("I;16") or any(f";16{x}" in layouts for x in "BLN")
     declared = _declared_white(image) if sixteen_bits else None
     _load(image)
-    white, step = (full_scale(image), 1) if is_deep(image) else (None, 256)
+    white, step = (_full_scale(image), 1) if _is_deep(image) else (None, 256)
     if not sixteen_bits or white not in (None, 65535):
         return white
     colours = np.asarray(image) if white else np.array(image.getextrema()[:3])
@@ -114,7 +114,7 @@ def to_rgb(
     white = _load_and_find_white(image, name)
 
     def convert(part: Image.Image) -> Image.Image:
-        return on_white(to_8_bits(part, image, white) if white else part)
+        return on_white(_to_8_bits(part, image, white) if white else part)
 
     width, height = image.size
     if width * height <= _STRIP_PIXELS:

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -157,6 +158,8 @@ class Agent:
         Under `vmap`, say that it is `mapped`. Every operator runs there in any case, and a
         `switch` would also copy each one's weights for every problem.
         """
+        chex.assert_shape(action, ())
+        chex.assert_type(action, int)
         attempts = [each.attempt for each in (*self.operators.values(), Operator(everything))]
         if not mapped:
             return lax.switch(action, attempts, representation)
@@ -188,6 +191,8 @@ class Agent:
         )
         action = jnp.where(state.running, scores.argmax(), halt)
         representation, succeeded = apply(action, state.representation)
+        chex.assert_trees_all_equal_shapes(representation, state.representation)
+        chex.assert_shape(succeeded, ())
         halted = state.halted | (state.running & (action == halt))
         running = state.running & ~halted & succeeded
         return _RolloutState(

@@ -1,8 +1,9 @@
 """Tests the assembled agent on fresh problems."""
 
 import functools
+import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +12,15 @@ import numpy as np
 from fbjax import runtime
 from fbjax.modular.losses import draw
 from fbjax.modular.problem import Problem
+from fbjax.modular.trained import TrainedAgent
 
+_log = logging.getLogger(__name__)
 CHUNK = 200  # Problems in a test: at the training length, ten times as many.
 VALIDATION, TEST = range(2)
 _TRACE_LENGTH, _TRACE_STEPS, _TRACE_DRAWS = 4, 40, 8
 
 
-class Examiner:
+class Evaluator:
     """Draws its problems from a stream that training does not use."""
 
     def __init__(self, problem: Problem, trained_length: int, seed: int):
@@ -85,3 +88,33 @@ class Examiner:
         rows = [["start", *(x.tolist() for x in first)]]
         rows += [[agent.actions[actions[t]], *(x[t].tolist() for x in later)] for t in range(steps)]
         return {"trace": rows, "trace_columns": list(shown)}
+
+
+class FittedAgent(NamedTuple):
+    """What the trainer hands over.
+
+    Attributes:
+      outcome: Why training ended.
+      provable: Whether every module learned from a teacher that lists its `cases`.
+      against_reference: Whether to count the reference's steps too.
+    """
+
+    model: TrainedAgent
+    evaluator: Evaluator
+    outcome: str
+    provable: bool
+    against_reference: bool
+
+    def score(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The results on fresh problems. The report needs no arrays."""
+        results = self.evaluator.test(self.model.modules, self.against_reference)
+        results |= {"converged": self.outcome == "converged", "outcome": self.outcome}
+        solved = results["accuracy_by_length"][self.model.trained_length]
+        if results["converged"] and solved < 0.5:
+            _log.warning(
+                "Warning: training converged, but the agent solves only %.0f%% of its problems. "
+                "Check that `step_limit` leaves room for the halting step, that each `select` "
+                "gives inputs like the examples, and that the reference solves the problem.",
+                100 * solved,
+            )
+        return results | ({"mistakes": self.model.count_mistakes()} if self.provable else {}), {}

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
@@ -87,6 +88,7 @@ def draw(source: Table | Sampler, key: jax.Array, lengths: jax.Array, room: int)
 
 def _score(logits: jax.Array, targets: jax.Array, output: str) -> tuple[jax.Array, ...]:
     """The loss, the mistakes and the unsaturated share of each choice, bit or value."""
+    chex.assert_shape(targets, logits.shape[:-1] if output == "class" else logits.shape)
     if output == "class":
         one_hot = jax.nn.one_hot(targets, logits.shape[-1])
         unsaturated = (abs(jax.nn.softmax(logits) - one_hot) > NEAR).mean(-1)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -66,6 +67,8 @@ def advantages(rewards: jax.Array, discount: float) -> jax.Array:
     G[i, t] = r[i, t] + discount G[i, t + 1]. The baseline does not depend on attempt i's actions,
     so it adds no bias, and no critic has to be trained.
     """
+    chex.assert_rank(rewards, 2)
+    chex.assert_axis_dimension_gt(rewards, 0, 1)
 
     def earlier(later: jax.Array, reward: jax.Array) -> tuple[jax.Array, jax.Array]:
         return (reward + discount * later,) * 2

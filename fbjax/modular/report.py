@@ -44,7 +44,7 @@ def _cell(value: Any) -> str:
 
 
 def _trace(run: SavedRun) -> Table:
-    columns = run.results.get("trace_columns", ["List", "A", "B"])  # Format 1 had sorters alone.
+    columns = run.results["trace_columns"]
     rows = [list(map(_cell, row)) for row in run.results["trace"]]
     return Table(f"{run.name}: one problem, after each action", ["Action", *columns], rows)
 

@@ -1,7 +1,6 @@
 """How an agent is taught, whatever its problem."""
 
 import dataclasses
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +34,7 @@ class Curriculum(Settings):
 class AgentSettings(RunSettings):
     """How to teach a `Problem`. The defaults are the paper's, where it gives any."""
 
-    TASK: ClassVar[str] = "agent"  # Its row in fbjax/tasks.py.
+    TASK = "agent"
 
     lessons: Curriculum = Curriculum()
     regime: str = setting(

@@ -7,29 +7,30 @@ from typing import Any, ClassVar
 
 import jax
 
-from fbjax import storage
 from fbjax.errors import require
 from fbjax.modular import proof
 from fbjax.modular.agent import Agent
 from fbjax.modular.problem import CONTROLLER, Problem
+from fbjax.storage.arrays import checksum, flatten_by_name, unflatten_like
+from fbjax.storage.bundles import Bundle, DamagedError, write_model
 
 
 def read_modules(
-    problem: Problem, names: Iterable[str], bundle: storage.Bundle, folder: Path
+    problem: Problem, names: Iterable[str], bundle: Bundle, folder: Path
 ) -> dict[str, Any]:
     """The saved weights of these modules, if they fit the problem's networks."""
     modules = {}
     for name in names:
         part = bundle.parts.get(name)
         if not part or part.description["module"] != name:
-            raise storage.DamagedError(f"{folder} lacks a {name} module.")
+            raise DamagedError(f"{folder} lacks a {name} module.")
         actions = part.description.get("actions", [*problem.operators])
         require(
             actions == [*problem.operators],
             f"The controller in {folder} chooses among {', '.join(actions)}, in that order.",
         )
         shapes = jax.eval_shape(functools.partial(problem.initial_params, name), jax.random.key(0))
-        modules[name] = storage.unflatten_like(shapes, part.arrays, folder / "modules" / name)
+        modules[name] = unflatten_like(shapes, part.arrays, folder / "modules" / name)
     return modules
 
 
@@ -60,7 +61,7 @@ class TrainedAgent:
     @property
     def weights_checksum(self) -> str:
         """Identifies the modules' weights."""
-        return storage.checksum(self.modules)
+        return checksum(self.modules)
 
     def count_mistakes(self) -> dict[str, int]:
         """For each module, how many of its `cases` it gets wrong."""
@@ -77,17 +78,17 @@ class TrainedAgent:
         """Writes a folder for `fbjax.load`, with each module in a folder of its own."""
         actions = {CONTROLLER: {"actions": [*self._problem.operators]}}
         parts = {
-            name: storage.Bundle(
+            name: Bundle(
                 {"module": name, **actions.get(name, {}), **self._describe(name)},
-                storage.flatten_by_name(params),
+                flatten_by_name(params),
             )
             for name, params in self.modules.items()
         }
         description = {"kind": self.KIND, "length": self.trained_length, **self._describe(None)}
-        storage.write_model(Path(folder), storage.Bundle(description, {}, parts))
+        write_model(folder, Bundle(description, {}, parts))
 
     @classmethod
-    def _restore(cls, bundle: storage.Bundle, folder: Path, problem: Any) -> Any:
+    def _restore(cls, bundle: Bundle, folder: Path, problem: Any) -> Any:
         require(
             isinstance(problem, Problem),
             f"{folder} holds weights and no code. Open it in Python, with load(..., problem=...).",

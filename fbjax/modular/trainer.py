@@ -11,19 +11,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax import storage
 from fbjax.errors import require
 from fbjax.modular import proof, report
 from fbjax.modular.checks import check_problem
-from fbjax.modular.evaluation import CHUNK, VALIDATION, Examiner
+from fbjax.modular.evaluation import CHUNK, VALIDATION, Evaluator, FittedAgent
 from fbjax.modular.learner import Learner, new_learner, update_learner
 from fbjax.modular.problem import CONTROLLER, MONOLITHIC, LearnedController, Problem
 from fbjax.modular.settings import AgentSettings
 from fbjax.modular.trained import TrainedAgent, read_modules
-from fbjax.saved_models import read_model
-from fbjax.training import loop
+from fbjax.storage.arrays import checksum
+from fbjax.storage.models import read_model
 from fbjax.training.checkpoints import Progress
 from fbjax.training.task import Task
+from fbjax.training.workflow import run_task
 
 _log = logging.getLogger(__name__)
 _STALLED_STEPS = 2000  # Monolithic training gives up if its loss sets no record for this long.
@@ -45,20 +45,19 @@ def _with_reward_alone(problem: Problem) -> Problem:
     return dataclasses.replace(problem, controller=controller, reference=None)
 
 
-class Teaching(Task):
+class AgentTask(Task):
     """The task. Its stage names the learners to update.
 
     Its notes hold the learners that are `done`, and at the end the `outcome`.
     """
 
-    report = report
     headline = ("stage", "loss", "error")
     settings: AgentSettings
 
     def __init__(self, settings: AgentSettings, problem: Problem):
         require(isinstance(settings, AgentSettings), "The settings must be AgentSettings.")
         require(isinstance(problem, Problem), "The problem must be a Problem.")
-        self.name, self.settings, self.steps = settings.TASK, settings, settings.steps or None
+        self.settings, self.steps = settings, settings.steps or None
         self.problem = _with_reward_alone(problem) if settings.from_reward else problem
         for name in settings.modules:
             listed = ", ".join(problem.modules)
@@ -68,16 +67,16 @@ class Teaching(Task):
         check_problem(self.problem, settings, self.trained)
         self.frozen = self._read_frozen()
         self.facts = {"checksum of init_from": self.fingerprint}
-        if self.name == AgentSettings.TASK:  # A built-in problem follows from its settings.
+        if settings.TASK == AgentSettings.TASK:  # A built-in problem follows from its settings.
             self._record_problem()
         self._given = problem
-        self._examiner = Examiner(problem, settings.lessons.length, settings.seed)
+        self._evaluator = Evaluator(problem, settings.lessons.length, settings.seed)
 
     def _record_problem(self) -> None:
         """All that can be compared of a user's problem, so that no other resumes this run."""
         problem = self.problem
         given = [x for module in problem.modules.values() for x in (module.examples, module.cases)]
-        tables = storage.checksum(jax.tree.map(np.asarray, [x for x in given if not callable(x)]))
+        tables = checksum(jax.tree.map(np.asarray, [x for x in given if not callable(x)]))
         self.fingerprint += tables
         self.facts |= {"checksum of the examples and cases": tables}
         self.settings_overrides = {
@@ -95,7 +94,7 @@ class Teaching(Task):
         require(bundle.parts, f"{self.settings.init_from} is not a modular agent.")
         if not kept:
             _log.warning("Warning: init_from has no effect, as `modules` trains all from scratch.")
-        self.fingerprint = storage.checksum({k: dict(x.arrays) for k, x in bundle.parts.items()})
+        self.fingerprint = checksum({k: dict(x.arrays) for k, x in bundle.parts.items()})
         return read_modules(self.problem, kept, bundle, folder)
 
     def initial_state(self, key: jax.Array) -> State:
@@ -144,7 +143,7 @@ class Teaching(Task):
 
     def _validation_error(self, state: State, progress: Progress) -> float:
         params, length = jax.device_get(_params(state)), self.settings.lessons.length
-        return 1 - self._examiner.score(params, length, 2 * CHUNK, VALIDATION, progress.step)[0]
+        return 1 - self._evaluator.score(params, length, 2 * CHUNK, VALIDATION, progress.step)[0]
 
     def evaluate(self, state: State, progress: Progress) -> dict[str, Any]:
         settings, notes, active = self.settings, progress.notes, self._active(progress)
@@ -185,23 +184,13 @@ class Teaching(Task):
         elif progress.step - progress.notes["least_at"] >= _STALLED_STEPS:
             progress.notes["outcome"] = "stalled"
 
-    def finish(self, state: State, progress: Progress) -> tuple[TrainedAgent, dict, dict]:
+    def finish(self, state: State, progress: Progress) -> FittedAgent:
         problem, params = self._given, jax.device_get(_params(state))
         model = (problem.model or TrainedAgent)(problem, self.settings.lessons.length, params)
         outcome = progress.notes.get("outcome", "step limit")
-        results = self._examiner.test(params, self.settings.from_reward and bool(problem.reference))
-        results |= {"converged": outcome == "converged", "outcome": outcome}
-        solved = results["accuracy_by_length"][self.settings.lessons.length]
-        if results["converged"] and solved < 0.5:
-            _log.warning(
-                "Warning: training converged, but the agent solves only %.0f%% of its problems. "
-                "Check that `step_limit` leaves room for the halting step, that each `select` "
-                "gives inputs like the examples, and that the reference solves the problem.",
-                100 * solved,
-            )
-        if all(module.cases is not None for module in self.problem.modules.values()):
-            results["mistakes"] = model.count_mistakes()
-        return model, results, {}
+        provable = all(module.cases is not None for module in self.problem.modules.values())
+        compared = self.settings.from_reward and bool(problem.reference)
+        return FittedAgent(model, self._evaluator, outcome, provable, compared)
 
     def load_model(self, folder: Path) -> TrainedAgent:
         return TrainedAgent._restore(*read_model(folder), self._given)
@@ -209,4 +198,4 @@ class Teaching(Task):
 
 def train_agent(settings: AgentSettings, problem: Problem, workdir: str | Path) -> dict[str, Any]:
     """Trains or resumes, tests on fresh problems, fills `workdir` and returns the results."""
-    return loop.train(Teaching(settings, problem), workdir)
+    return run_task(AgentTask(settings, problem), workdir, report)

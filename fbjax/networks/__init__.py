@@ -1,1 +1,1 @@
-"""The step protocol, and each family of networks with its own settings. It knows no task."""
+"""The step protocol, and each family of networks and of backbones. It knows no task."""

@@ -1,21 +1,18 @@
-"""Every family's settings side by side, as users and flags give them."""
+"""The settings that choose and describe a built-in network."""
 
 import dataclasses
 import logging
 from collections.abc import Iterable
 
-from fbjax.errors import require
-from fbjax.networks.config import ClassifierConfig, NetworkConfig
-from fbjax.networks.families import CLASSIFIERS, Families
-from fbjax.networks.feedback.config import FeedbackConfig
-from fbjax.networks.feedforward import VGGConfig
-from fbjax.settings import Settings, field_names, setting, setting_of
+from fbjax.networks.config import ConfiguredNetwork, NetworkConfig
+from fbjax.networks.registry import CLASSIFIER, families
+from fbjax.settings import field_names, setting
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Architecture(Settings):
+class Architecture(NetworkConfig):
     """Chooses a built-in network. The defaults give the paper's model of physical depth 4.
 
     `network` names the family, which takes the settings that are its own. Training warns of any
@@ -25,52 +22,28 @@ class Architecture(Settings):
     with `stack=n` and `iterations=t`.
     """
 
-    network: str = setting("feedback", "The model family.", choices=tuple(CLASSIFIERS))
-
-    stem_widths: tuple[int, ...] = setting_of(NetworkConfig, "stem_widths")
-    stem_strides: tuple[int, ...] = setting_of(NetworkConfig, "stem_strides")
-    first_kernel: int = setting_of(NetworkConfig, "first_kernel")
-    widths: tuple[int, ...] = setting_of(NetworkConfig, "widths")
-    strides: tuple[int, ...] = setting_of(NetworkConfig, "strides")
-    depth: int = setting_of(NetworkConfig, "depth")
-    precision: str = setting_of(NetworkConfig, "precision")
-    convolution: str = setting_of(NetworkConfig, "convolution")
-    head_width: int = setting_of(ClassifierConfig, "head_width")
-
-    stack: int = setting_of(FeedbackConfig, "stack")
-    iterations: int = setting_of(FeedbackConfig, "iterations")
-    cell: str = setting_of(FeedbackConfig, "cell")
-    gates: str = setting_of(FeedbackConfig, "gates")
-    residual: bool = setting_of(FeedbackConfig, "residual")
-    skip: int = setting_of(FeedbackConfig, "skip")
-    views: bool = setting_of(FeedbackConfig, "views")
-    zooms: tuple[float, ...] = setting_of(FeedbackConfig, "zooms")
-    remat: bool = setting_of(FeedbackConfig, "remat")
-
-    exits: tuple[int, ...] = setting_of(VGGConfig, "exits")
-    aux_heads: bool = setting_of(VGGConfig, "aux_heads")
+    network: str = setting("feedback", "The model family.", choices=tuple(families(CLASSIFIER)))
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        config = vars(family_config(self))  # The family checks its own settings.
-        require(
-            "exits" in config or not self.exits,
-            "exits are for a ResNet or VGG. Feedback predicts every iteration.",
-        )
-        if "zooms" not in config and set(self.zooms) != {1}:
+        family = families(CLASSIFIER)[self.network]
+        family.check(self)
+        if "zooms" not in family.SETTINGS and set(self.zooms) != {1}:
             warn_of_ignored(["zooms"], self.network)  # Training would not see them.
-        object.__setattr__(self, "zooms", config.get("zooms", (1.0,)))
+        zooms = self.zooms[: self.iterations] if "zooms" in family.SETTINGS else (1.0,)
+        while zooms[-2:-1] == zooms[-1:]:  # So that equal networks have equal settings.
+            zooms = zooms[:-1]
+        object.__setattr__(self, "zooms", zooms)
 
 
-def family_config(architecture: Architecture, families: Families = CLASSIFIERS) -> NetworkConfig:
-    """The settings that the chosen family takes."""
-    config = families[architecture.network].config
-    return config(**{name: getattr(architecture, name) for name in field_names(config)})
+def build_network(config: NetworkConfig, outputs: int, role: str = CLASSIFIER) -> ConfiguredNetwork:
+    """The network, with this many classes or joints."""
+    return families(role)[config.network](config, outputs)
 
 
-def ignored_settings(network: str, families: Families = CLASSIFIERS) -> list[str]:
-    """The fields of `Architecture` that mean nothing to this `--network`."""
-    taken = ("network", *field_names(families[network].config))
+def ignored_settings(network: str, role: str = CLASSIFIER) -> list[str]:
+    """The fields of `Architecture` that mean nothing to a family. A user's own takes none."""
+    taken = getattr(families(role).get(network), "SETTINGS", ())
     return [name for name in field_names(Architecture) if name not in taken]
 
 

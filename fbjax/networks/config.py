@@ -1,9 +1,10 @@
-"""The settings that all of the paper's networks share: a stem, then layers in stages."""
+"""The settings of the papers' networks: a stem, then layers in stages."""
 
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
 from fbjax.errors import require
+from fbjax.networks.feedback.cells import CELLS
 from fbjax.networks.protocol import StepNetwork
 from fbjax.settings import Settings, setting
 
@@ -17,13 +18,9 @@ class Layer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Settings):
-    """The base of each family's settings.
+    """The fields of `Architecture`. It is apart from that, so that a family need know no other."""
 
-    Attributes:
-      KIND: The family's name in a saved model.
-    """
-
-    KIND: ClassVar[str]
+    network: str = "feedback"
 
     stem_widths: tuple[int, ...] = setting((16,), "Channels of each stem layer.", at_least=1)
     stem_strides: tuple[int, ...] = setting((1,), "Stride of each stem layer.", choices=(1, 2))
@@ -39,6 +36,29 @@ class NetworkConfig(Settings):
         "Tuned for CPUs, or plain JAX throughout, which also supports jax.jvp.",
         choices=("fast", "plain"),
     )
+    head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
+
+    stack: int = setting(2, "Layers in each module: the paper's Stack-i.", at_least=1)
+    iterations: int = setting(4, "Iterations to train with.", at_least=1)
+    cell: str = setting("lstm", "The recurrent cell.", choices=tuple(CELLS))
+    gates: str = setting(
+        "paper", "A stack for each gate and path, or one shared stack.", choices=("paper", "light")
+    )
+    residual: bool = setting(True, "Put shortcuts in the gates; the paper's need `stack` over 2.")
+    skip: int = setting(0, "Length n of the temporal skip; 0 for none.", at_least=0)
+    views: bool = setting(False, "Mirror and shift the image from one iteration to the next.")
+    zooms: tuple[float, ...] = setting(
+        (1.0,),
+        "The image's scale at each feedback iteration. The last repeats, and extras are dropped.",
+        at_least=0.1,
+        at_most=4,
+    )
+    remat: bool = setting(False, "Recompute each feedback iteration in the backward pass.")
+
+    exits: tuple[int, ...] = setting(
+        (), "Depths at which a ResNet or VGG also predicts, by its final head.", at_least=1
+    )
+    aux_heads: bool = setting(False, "Give each of `exits` a head of its own.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,40 +85,45 @@ class NetworkConfig(Settings):
             for index in range(each + (stage >= stages - extra))
         )
 
+    @property
+    def modules(self) -> list[tuple[Layer, ...]]:
+        """The layers, grouped into modules of `stack`."""
+        return [self.layers[i : i + self.stack] for i in range(0, len(self.layers), self.stack)]
+
+    @property
+    def same_input(self) -> bool:
+        """Whether every iteration sees the same image, so that it need be read only once."""
+        return not self.views and len(self.zooms) == 1
+
     def conv_options(self, runs: int) -> dict[str, Any]:
         """Arguments for a `ConvNorm` that runs at this many iterations."""
         fast = self.convolution == "fast"
         return {"iterations": max(runs, 1), "dtype": self.precision, "fast": fast}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class StackedConfig(NetworkConfig):
-    """For a family whose layers form modules."""
-
-    stack: int = setting(2, "Layers in each module: the paper's Stack-i.", at_least=1)
-
-    @property
-    def modules(self) -> list[tuple[Layer, ...]]:
-        """The layers, grouped into modules."""
-        return [self.layers[i : i + self.stack] for i in range(0, len(self.layers), self.stack)]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassifierConfig(NetworkConfig):
-    """For a family that ends in a `Head`."""
-
-    head_width: int = setting(0, "Channels of a 1x1 layer before pooling; 0 for none.", at_least=0)
-
-
 class ConfiguredNetwork(StepNetwork):
-    """A network that its settings describe, so that a saved model can rebuild it.
+    """A built-in family: a network that its settings describe, so a saved model can rebuild it.
 
     Attributes:
+      SETTINGS: The fields of `config` that the family reads.
       outputs: The last axis of the logits: classes, or joints.
     """
 
+    SETTINGS: ClassVar[tuple[str, ...]] = (
+        *("network", "stem_widths", "stem_strides", "first_kernel", "widths", "strides", "depth"),
+        *("precision", "convolution"),
+    )
+
     config: NetworkConfig
     outputs: int
+
+    @staticmethod
+    def check(config: NetworkConfig) -> None:
+        """Refuses settings that the family cannot build."""
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"kind": self.config.network, "config": dataclasses.asdict(self.config)}
 
     @property
     def identity(self) -> str:

@@ -16,7 +16,9 @@ from flax.traverse_util import flatten_dict
 
 from fbjax.errors import SettingsError, require
 from fbjax.layers.batch_norm import Iteration
+from fbjax.networks.architecture import build_network
 from fbjax.networks.cost import count_parameters
+from fbjax.networks.feedback.unrolled import FeedbackNetwork
 from fbjax.networks.protocol import Carry, Prediction, StepNetwork, predict, variable_shapes
 
 _log = logging.getLogger(__name__)
@@ -24,8 +26,11 @@ KIND = "custom"
 _SIGNATURE = "(self, carry, images, iteration, train)"
 
 
-def check_module(module: Any) -> None:
-    """Refuses what cannot be a network, before any work is done."""
+def from_module(module: Any, outputs: int) -> StepNetwork:
+    """Checks what was passed as `network=`. A `FeedbackNetwork` becomes the built-in network."""
+    if type(module) is FeedbackNetwork:
+        require(module.classes == outputs, f"The network needs classes={outputs}.")
+        return build_network(module.architecture, outputs)
     require(
         isinstance(module, nn.Module),
         f"network must be an instance of a flax.linen.Module, not {module!r}.",
@@ -42,6 +47,7 @@ def check_module(module: Any) -> None:
         inspect.signature(module).bind(None, None, 0, False)
     except TypeError:
         raise SettingsError(f"The network's __call__ must take {_SIGNATURE}.") from None
+    return CustomNetwork(module, outputs)
 
 
 class CustomNetwork(StepNetwork):
@@ -56,6 +62,10 @@ class CustomNetwork(StepNetwork):
     @property
     def iterations(self) -> int:
         return int(self.wrapped_network.iterations)  # type: ignore[attr-defined]
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"kind": KIND, "iterations": self.iterations}
 
     def step(
         self, carry: Carry, images: jax.Array, iteration: Iteration, train: bool
@@ -98,9 +108,8 @@ def _scalars(name: str, value: Any) -> Iterator[tuple[str, str]]:
             yield from _scalars(f"{name}.{key}", item)
 
 
-def describe(module: nn.Module, outputs: int, image_size: int) -> dict[str, str]:
+def describe(network: CustomNetwork, image_size: int) -> dict[str, str]:
     """Traces the network, to fail early, and returns what tells it from another run's."""
-    network = CustomNetwork(module, outputs)
     shapes = variable_shapes(network, image_size)
     require("params" in shapes, "The network has no parameters to train.")
     images = jax.ShapeDtypeStruct((2, image_size, image_size, 3), jnp.float32)
@@ -116,7 +125,7 @@ def describe(module: nn.Module, outputs: int, image_size: int) -> dict[str, str]
             _log.warning("Warning: training does not use what the network sows in %r.", name)
     return {
         "network": KIND,
-        **dict(_scalars("network", module)),
+        **dict(_scalars("network", network.wrapped_network)),
         "network.iterations": str(network.iterations),
         "network.parameters": str(count_parameters(shapes)),
     }

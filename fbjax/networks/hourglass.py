@@ -5,7 +5,6 @@ to a level. The way up mirrors them: each level reads the one below, enlarged, b
 down.
 """
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -17,42 +16,20 @@ import jax.numpy as jnp
 
 from fbjax.layers.batch_norm import Iteration
 from fbjax.layers.resize import resize
-from fbjax.networks.config import ConfiguredNetwork, Layer, StackedConfig
-from fbjax.networks.feedback.config import RecurrentConfig
+from fbjax.networks.baselines import feedforward_layers
+from fbjax.networks.config import ConfiguredNetwork, Layer, NetworkConfig
 from fbjax.networks.feedback.module import FeedbackModule, ModuleState
 from fbjax.networks.feedback.network import RecurrentNetwork
 from fbjax.networks.feedback.views import undo_view, view
-from fbjax.networks.feedforward import FeedforwardConfig, feedforward_layers
 from fbjax.networks.protocol import Prediction
 from fbjax.networks.stem_and_head import Stem
 
 Layers = tuple[Layer, ...]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class FeedbackHourglassConfig(RecurrentConfig):
-    """Each level is a recurrent module."""
-
-    KIND = "feedback_hourglass"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class VGGHourglassConfig(FeedforwardConfig, StackedConfig):
-    """Each level is plain layers."""
-
-    KIND, SHORTCUTS = "vgg_hourglass", False
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ResNetHourglassConfig(VGGHourglassConfig):
-    """Each level is residual layers."""
-
-    KIND, SHORTCUTS = "resnet_hourglass", True
-
-
 def _down_and_up(
     x: jax.Array,
-    config: StackedConfig,
+    config: NetworkConfig,
     outputs: int,
     level: Callable[[str, Layers, jax.Array], jax.Array],
 ) -> Prediction:
@@ -70,7 +47,7 @@ def _down_and_up(
 
 
 class _RecurrentLevel(nn.Module):
-    config: RecurrentConfig
+    config: NetworkConfig
     layers: Layers
 
     @nn.compact
@@ -82,7 +59,7 @@ class _RecurrentLevel(nn.Module):
 
 
 class _FeedforwardLevel(nn.Module):
-    config: FeedforwardConfig
+    config: NetworkConfig
     layers: Layers
 
     @nn.compact
@@ -166,7 +143,7 @@ class FeedbackHourglass(RecurrentNetwork):
 class FeedforwardHourglass(ConfiguredNetwork):
     """Gives its heat maps in one step."""
 
-    config: VGGHourglassConfig
+    SETTINGS = (*ConfiguredNetwork.SETTINGS, "stack")
 
     @property
     def iterations(self) -> int:

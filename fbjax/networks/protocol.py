@@ -32,7 +32,7 @@ class Prediction(NamedTuple):
 
 
 class StepNetwork(nn.Module):
-    """The base of every family. One must give `iterations` and `step`, and may give the rest."""
+    """The base of every family. One must give the first three members, and may give the rest."""
 
     @property
     def iterations(self) -> int:
@@ -43,6 +43,11 @@ class StepNetwork(nn.Module):
         self, carry: Carry, images: jax.Array, iteration: Iteration, train: bool
     ) -> tuple[Carry, Prediction]:
         """One iteration, with the features that the report draws."""
+        raise NotImplementedError
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What a saved model records of it: its `kind`, and what that needs to rebuild it."""
         raise NotImplementedError
 
     @property
@@ -86,7 +91,7 @@ class StepNetwork(nn.Module):
 
     @property
     def depths(self) -> dict[str, list[int]]:
-        """The 'virtual_depth' and 'graph_depth' of each prediction, where layers can be counted."""
+        """Each prediction's 'virtual_depth' and 'graph_depth', or its image's 'sizes', if known."""
         return {}
 
     @property

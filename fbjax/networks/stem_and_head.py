@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from fbjax.layers.batch_norm import Iteration
 from fbjax.layers.conv_norm import ConvNorm
-from fbjax.networks.config import ClassifierConfig, NetworkConfig
+from fbjax.networks.config import NetworkConfig
 from fbjax.networks.protocol import Prediction
 
 
@@ -35,7 +35,7 @@ class Stem(nn.Module):
 class Head(nn.Module):
     """The paper's post-process: ReLU, a global average and a dense layer. `runs` is as above."""
 
-    config: ClassifierConfig
+    config: NetworkConfig
     classes: int
     runs: int
 

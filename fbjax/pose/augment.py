@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -59,5 +60,6 @@ def augment_poses(
     settings: PoseAugmentation,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Cuts a window of `size` from each normalised crop, and moves the joints [N, 16, 2] along."""
+    chex.assert_shape([positions, annotated], [(len(crops), len(MIRRORED), 2), positions.shape[:2]])
     one = functools.partial(_augment_one, size=size, settings=settings)
     return jax.vmap(one)(jax.random.split(key, len(crops)), crops, positions, annotated)

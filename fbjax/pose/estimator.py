@@ -1,41 +1,39 @@
 """A trained Hourglass that finds a person's joints."""
 
-import dataclasses
 import functools
 import itertools
 from pathlib import Path
 from typing import Any, ClassVar
 
-import flax.linen as nn
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from fbjax import storage
 from fbjax.data.image_files import open_image
 from fbjax.data.inputs import Images, Item, each_item
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
 from fbjax.networks import cost, protocol
-from fbjax.networks.architecture import Architecture
-from fbjax.networks.building import build_network
-from fbjax.networks.families import HOURGLASSES
+from fbjax.networks.architecture import Architecture, build_network
 from fbjax.networks.protocol import StepNetwork, Variables
-from fbjax.networks.saving import SavedNetwork, pack_network
+from fbjax.networks.registry import POSE
+from fbjax.networks.saving import pack_network, unpack_network
 from fbjax.pose import heat_maps
 from fbjax.pose.joints import JOINTS, MIRRORED
 from fbjax.pose.people import cut_window, to_image
 from fbjax.runtime import tuned_jit
 from fbjax.settings import from_dict
+from fbjax.storage.arrays import checksum
+from fbjax.storage.bundles import Bundle, merge_bundles, write_model
 
 _BATCH_SIZES = (1, 16)
 
 
 def build_hourglass(architecture: Architecture) -> StepNetwork:
     """The network for MPII's joints."""
-    network = build_network(architecture, len(JOINTS), HOURGLASSES)
+    network = build_network(architecture, len(JOINTS), POSE)
     return network.with_mirrored_outputs(tuple(MIRRORED.tolist()))
 
 
@@ -69,7 +67,7 @@ class PoseEstimator:
     @property
     def weights_checksum(self) -> str:
         """Identifies the variables."""
-        return storage.checksum(self._variables)
+        return checksum(self._variables)
 
     @functools.cached_property
     def macs(self) -> list[int]:
@@ -106,20 +104,12 @@ class PoseEstimator:
 
     def save(self, folder: str | Path) -> None:
         """Writes a folder for `fbjax.load`. It replaces a saved model there, and nothing else."""
-        network, arrays = pack_network(
-            self.architecture, self._network, self.variables, self.pixels.size, HOURGLASSES
-        )
-        pixels = dataclasses.asdict(self.pixels)
-        description = {"kind": self.KIND, "network": network, "pixels": pixels}
-        storage.write_model(Path(folder), storage.Bundle(description, arrays))
+        network = pack_network(self._network, self.variables, self.pixels)
+        write_model(folder, merge_bundles(Bundle({"kind": self.KIND}, {}), network))
 
     @classmethod
-    def _restore(
-        cls, bundle: storage.Bundle, folder: Path, network: nn.Module | None
-    ) -> "PoseEstimator":
-        require(network is None, f"{folder} holds a pose estimator, which takes no `network`.")
-        pixels = from_dict(PixelFormat, bundle.description["pixels"])
-        saved = SavedNetwork.read(bundle, folder, HOURGLASSES)
-        _, variables = saved.restore(None, len(JOINTS), pixels.size)
-        assert isinstance(saved.built_in, Architecture)
-        return cls(saved.built_in, pixels, variables)
+    def _restore(cls, bundle: Bundle, folder: Path, code: Any) -> "PoseEstimator":
+        require(code is None, f"{folder} holds a pose estimator, which takes no `network`.")
+        network, variables = unpack_network(bundle, folder, len(JOINTS), None, POSE)
+        architecture = from_dict(Architecture, network.description["config"])
+        return cls(architecture, from_dict(PixelFormat, bundle.description["pixels"]), variables)

@@ -4,7 +4,7 @@ In an image, x and y count pixels from 0, and a whole number is a pixel's centre
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -52,6 +52,11 @@ class PoseData:
     image_size: int
     fingerprint: str = ""
     skipped: tuple[str, ...] = ()
+
+    def windows(self, crops: Any) -> Any:
+        """The middle of stored crops [N, S, S, 3], which is what a network sees of each."""
+        start, size = (crops.shape[1] - self.image_size) // 2, self.image_size
+        return crops[:, start : start + size, start : start + size]
 
 
 def to_window(points: np.ndarray, windows: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fbjax.networks.families import is_recurrent
+from fbjax.networks.registry import is_recurrent
 from fbjax.report.charts import Line, line_chart
 from fbjax.report.parts import Picture, Table
 from fbjax.report.saved_run import SavedRun

@@ -10,7 +10,7 @@ import jinja2
 from fbjax.report.curves import first_of_each_name
 from fbjax.report.parts import Part, Table
 from fbjax.report.saved_run import SavedRun
-from fbjax.storage import write_text
+from fbjax.storage.files import write_text
 
 
 class Section(Protocol):

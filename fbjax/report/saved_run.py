@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fbjax.errors import StorageError
 from fbjax.settings import flatten
-from fbjax.storage import read_bundle, read_json
+from fbjax.storage.bundles import read_bundle, read_json
 
 
 class SavedRun(NamedTuple):

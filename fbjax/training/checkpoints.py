@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from fbjax import storage
 from fbjax.errors import StorageError
+from fbjax.storage.arrays import flatten_by_name, unflatten_like
+from fbjax.storage.bundles import Bundle, DamagedError, read_bundle, write_bundle
+from fbjax.storage.files import writing
 
 _log = logging.getLogger(__name__)
 
@@ -43,30 +45,35 @@ def save_checkpoint(folder: Path, state: Any, progress: Progress) -> None:
     Orbax's `CheckpointManager` has another layout than released runs, and keeps the newest
     checkpoints whether or not they match their checksums.
     """
-    bundle = storage.Bundle(vars(progress), storage.flatten_by_name(state))
-    storage.write_bundle(folder / str(progress.step), bundle)
+    bundle = Bundle(vars(progress), flatten_by_name(state))
+    write_bundle(folder / str(progress.step), bundle)
     earlier = [path for path in saved_checkpoints(folder) if int(path.name) < progress.step]
     for path in [*earlier[1:], *folder.glob("*.partial"), *folder.glob("*.damaged")]:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]:
-    """The newest whole checkpoint, or the start of the run if there is no checkpoint yet."""
-    saved = saved_checkpoints(folder)
-    for index, path in enumerate(saved):
+def read_newest(folder: Path) -> tuple[Path, Bundle] | None:
+    """The newest whole checkpoint, or None if there is no checkpoint yet."""
+    for path in (saved := saved_checkpoints(folder)):
         try:
-            progress, arrays, _ = storage.read_bundle(path)
-        except storage.DamagedError as error:
+            return path, read_bundle(path)
+        except DamagedError as error:
             _log.warning("Warning: %s Trying the checkpoint before it.", error)
-            continue
-        state = storage.unflatten_like(initial_state, arrays, path)
-        for damaged in saved[:index]:  # Or a later save would keep one of them, and not this.
-            with storage.writing(folder):
-                damaged.rename(damaged.with_suffix(".damaged"))
-        return state, Progress(**progress)
     if saved:
         raise StorageError(
             f"No checkpoint in {folder} can be read. If the disk is sound, they are damaged: "
             "delete that folder to start again."
         )
-    return initial_state, Progress()
+    return None
+
+
+def restore_checkpoint(folder: Path, initial_state: Any) -> tuple[Any, Progress]:
+    """`read_newest` as a state, or else the start of the run."""
+    if not (found := read_newest(folder)):
+        return initial_state, Progress()
+    path, (progress, arrays, _) = found
+    state, saved = unflatten_like(initial_state, arrays, path), saved_checkpoints(folder)
+    for damaged in saved[: saved.index(path)]:  # Or a later save would keep it, and not this one.
+        with writing(folder):
+            damaged.rename(damaged.with_suffix(".damaged"))
+    return state, Progress(**progress)

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from fbjax.storage import writing
+from fbjax.storage.files import writing
 
 
 class EventFile:

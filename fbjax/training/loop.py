@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import logging
-import platform
 import time
 from collections.abc import Hashable
 from pathlib import Path
@@ -15,20 +13,14 @@ import numpy as np
 import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from fbjax import runtime, storage
+from fbjax import runtime
 from fbjax.allocator import release_freed_memory
 from fbjax.errors import StoppedError, TrainingError
-from fbjax.paths import local_path
-from fbjax.report.page import write_page
-from fbjax.report.saved_run import SavedRun
-from fbjax.saved_models import Model
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from fbjax.training.events import EventFile
 from fbjax.training.interrupts import deferred_interrupts, is_out_of_time
-from fbjax.training.run_folder import is_finished, own_folder, save_model
 from fbjax.training.task import Task
-from fbjax.version import VERSION
 
 _log = logging.getLogger(__name__)
 _STEPS_AHEAD = 2  # The host may queue this many steps, so the devices never wait for it.
@@ -74,30 +66,11 @@ def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
     return large_step
 
 
-def train(task: Task, workdir: str | Path) -> dict[str, Any]:
-    """Trains to the end, from the newest checkpoint if there is one, and returns the results.
-
-    A finished run is not trained again, nor scored unless one of its files has been lost.
-    """
-    folder = local_path(workdir)
-    results_path = folder / "results.json"
-    with own_folder(folder, task):
-        if sharding.value_of_primary(sharding.on_primary(is_finished, folder, task)):
-            _log.info("%s has already finished.", folder)
-        else:
-            if task.summary:
-                _log.info("%s", task.summary)
-            _log.info("Training on %s.", runtime.describe_devices())
-            with contextlib.closing(_Run(task, folder)) as run:
-                run.train()
-            sharding.on_primary(run.write_results, *task.finish(run.state, run.progress))
-        sharding.on_primary(_write_report, task, folder)
-        return sharding.value_of_primary(sharding.on_primary(storage.read_json, results_path))
-
-
-def _write_report(task: Task, folder: Path) -> None:
-    run = SavedRun.read(folder)
-    write_page(folder / "report.html", run.name, [run], {task.name: task.report})
+def fit(task: Task, folder: Path) -> tuple[Any, Progress]:
+    """Trains to the end, from the newest checkpoint if there is one. Returns the last state."""
+    with contextlib.closing(_Run(task, folder)) as run:
+        run.train()
+    return run.state, run.progress
 
 
 class _Run:
@@ -206,25 +179,6 @@ class _Run:
         self._synchronize()
         sharding.on_primary(save_checkpoint, self.folder / "checkpoints", self.state, self.progress)
         self._lap()
-
-    def write_results(self, model: Model, results: dict, samples: dict) -> None:
-        """Writes results.json last, since that marks the run as finished."""
-        if not self.progress.step:  # A run that is cut off here needs a checkpoint to resume from.
-            save_checkpoint(self.folder / "checkpoints", self.state, Progress())
-        save_model(self.folder, self.task, model)
-        storage.write_bundle(self.folder / "samples", storage.Bundle({}, samples))
-        storage.write_json(self.folder / "history.json", {"rows": self.progress.history})
-        packages = ("jax", "jaxlib", "flax", "optax", "numpy")
-        versions = {name: importlib.metadata.version(name) for name in packages}
-        common = {
-            "task": self.task.name,
-            "steps": self.progress.step,
-            "train_seconds": self.progress.seconds,
-            "compile_seconds": self.progress.compile_seconds,
-            "hardware": runtime.describe_devices(),
-            "versions": {"fbjax": VERSION, "python": platform.python_version(), **versions},
-        }
-        storage.write_json(self.folder / "results.json", results | common)
 
 
 def _format(name: str, value: Any) -> str:

@@ -4,41 +4,54 @@ import contextlib
 import dataclasses
 import json
 import logging
+import shlex
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from fbjax.errors import SettingsError, StorageError, some_of
-from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
-from fbjax.saved_models import Model
 from fbjax.settings import flatten
-from fbjax.storage import DamagedError, format_version, read_json, write_json, writing
+from fbjax.storage.bundles import DamagedError, read_json, read_versioned, write_json
+from fbjax.storage.files import SCRATCH, writing
+from fbjax.storage.locks import RUN_LOCK, locked
+from fbjax.storage.models import Model
 from fbjax.training import sharding
 from fbjax.training.checkpoints import saved_checkpoints
 from fbjax.training.run_settings import RunSettings
 from fbjax.training.task import Task
 
 _log = logging.getLogger(__name__)
-_LOCK, _SETTINGS = ".lock", "settings.json"
+_SETTINGS = "settings.json"
+_REMEDY = "Choose another --workdir"
 # These may change between starts. A model that is read may move, and its fingerprint is checked.
 _FREE = ("checkpoint_every", "init_from", "order_by")
 
 
 def _entries(folder: Path) -> set[str]:
-    """The names in a folder that may not exist, less the hidden ones and unfinished settings."""
+    """The names in a folder that may not exist, less the hidden ones."""
     with writing(folder):
         names = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    return {name for name in names if not name.startswith(".")} - {_SETTINGS + ".partial"}
+    return {name for name in names if not name.startswith(".")}
 
 
-def _has_not_begun(folder: Path) -> bool:
-    """Whether there is nothing to lose, as after running out of memory at the first step."""
-    bare = _entries(folder) <= {_SETTINGS, "events", "checkpoints"}
-    return bare and not saved_checkpoints(folder / "checkpoints")
+def read_record(folder: Path, task: str) -> dict[str, Any] | None:
+    """The settings.json of a run of this task. Any other content of the folder is refused.
+
+    It is None while there is nothing to lose, as after running out of memory at the first step.
+    """
+    if _SETTINGS not in (entries := _entries(folder)):
+        if entries:
+            raise StorageError(f"{folder} is not empty, and is not an fbjax run. {_REMEDY}.")
+        return None
+    saved, bare = read_json(folder / _SETTINGS), entries <= {_SETTINGS, "events", "checkpoints"}
+    if bare and not saved_checkpoints(folder / "checkpoints"):
+        return None
+    if saved["task"] != task:
+        raise StorageError(f"{folder} holds a {saved['task']} run, not a {task} one. {_REMEDY}.")
+    return saved
 
 
 def _described(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,25 +59,12 @@ def _described(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str,
     return json.loads(json.dumps({**dataclasses.asdict(settings), **overrides}))
 
 
-def check_folder(
-    folder: Path,
-    task: str,
-    settings: RunSettings,
-    data: str | None = None,
-    overrides: Mapping[str, Any] = Task.settings_overrides,
-    facts: Mapping[str, Any] = Task.facts,
-) -> None:
-    """Refuses a folder that holds anything but this run. `data` is compared unless it is None."""
-    remedy, entries = "Choose another --workdir", _entries(folder)
-    if _SETTINGS not in entries:
-        if entries:
-            raise StorageError(f"{folder} is not empty, and is not an fbjax run. {remedy}.")
-        return
-    saved = read_json(folder / _SETTINGS)
-    if _has_not_begun(folder):
-        return
-    if saved["task"] != task:
-        raise StorageError(f"{folder} holds a {saved['task']} run, not a {task} one. {remedy}.")
+def check_settings(
+    folder: Path, settings: RunSettings, overrides: Mapping[str, Any] = Task.settings_overrides
+) -> dict[str, Any] | None:
+    """`read_record`, which also refuses a run with other settings."""
+    if not (saved := read_record(folder, settings.TASK)):
+        return None
     defaults = flatten(_described(type(settings)(), {}))  # For settings newer than the run.
     old, new = (defaults | flatten(x) for x in (saved["settings"], _described(settings, overrides)))
     free = {*_FREE, *settings.ignored()}
@@ -74,12 +74,31 @@ def check_folder(
             f"{name} is {old.get(name)}, not {new.get(name)}" for name in changed[:3]
         )
         raise StorageError(
-            f"{folder} holds a run with other settings ({listed}). {remedy}, or repeat that "
+            f"{folder} holds a run with other settings ({listed}). {_REMEDY}, or repeat that "
             "run's settings to resume it."
         )
-    if data is not None and saved["data"] != data:
-        change = _what_changed(saved.get("facts", {}), facts, saved["data"], data)
-        raise StorageError(f"{folder} holds a run on other data: {change}. {remedy}.")
+    return saved
+
+
+def _other_data(folder: Path, task: Task, change: str) -> StorageError:
+    weights = f" To start there from this run's weights, add --init_from={shlex.quote(str(folder))}"
+    remedy = f"{_REMEDY}.{weights * task.fine_tunes}"
+    return StorageError(f"{folder} holds a run on other data: {change}. {remedy}")
+
+
+def _has_begun(folder: Path, task: Task) -> bool:
+    """Refuses a folder that holds anything but this run."""
+    saved = check_settings(folder, task.settings, task.settings_overrides)
+    if saved and saved["data"] != task.fingerprint:
+        change = _what_changed(saved["facts"], task.facts, saved["data"], task.fingerprint)
+        raise _other_data(folder, task, change)
+    return bool(saved)
+
+
+def check_splits(folder: Path, task: Task) -> None:
+    """Refuses to go on with a run that may have trained on what is now held out."""
+    if not task.splits_as_format(read_versioned(folder / _SETTINGS)[0]):
+        raise _other_data(folder, task, "the fbjax that began it held out other images")
 
 
 def _what_changed(old: Mapping[str, Any], new: Mapping[str, Any], saved: str, data: str) -> str:
@@ -97,17 +116,6 @@ def _what_changed(old: Mapping[str, Any], new: Mapping[str, Any], saved: str, da
     if saved.partition("+")[0] == data.partition("+")[0]:
         return "the images are the same, but the groups or the model to start from are not"
     return "some images or their labels have changed"
-
-
-def is_format_1(workdir: str | Path) -> bool:
-    """Whether the first release began the run in this folder. Every host must ask."""
-
-    def check(folder: Path) -> bool:
-        if _SETTINGS not in _entries(folder) or _has_not_begun(folder):
-            return False
-        return format_version(folder / _SETTINGS) == 1
-
-    return sharding.value_of_primary(sharding.on_primary(check, local_path(workdir)))
 
 
 def _require_newest_on_primary(folder: Path) -> None:
@@ -133,33 +141,23 @@ def _require_alike(described: dict[str, Any], data: str) -> None:
 
 @contextlib.contextmanager
 def own_folder(folder: Path, task: Task) -> Iterator[None]:
-    """Claims `folder` for this run. The system frees the lock when its process ends, however."""
-    data, overrides = task.fingerprint, task.settings_overrides
-    described = _described(task.settings, overrides)
-    _require_alike(described, data)
+    """Claims `folder` for this run."""
+    described = _described(task.settings, task.settings_overrides)
+    _require_alike(described, task.fingerprint)
     _require_newest_on_primary(folder)
     with contextlib.ExitStack() as held:
 
         def claim() -> None:
-            check_folder(folder, task.name, task.settings, data, overrides, task.facts)
-            with writing(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-                try:
-                    held.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
-                except filelock.Timeout:
-                    raise StorageError(
-                        f"Another run is writing to {folder}. Stop it, or choose another --workdir."
-                    ) from None
-            # Another run may have claimed it meanwhile.
-            check_folder(folder, task.name, task.settings, data, overrides, task.facts)
-            if _has_not_begun(folder):
-                record = {
-                    "task": task.name,
-                    "settings": described,
-                    "data": data,
-                    "facts": task.facts,
-                }
-                write_json(folder / _SETTINGS, record)
+            _has_begun(folder, task)  # Before the lock, which is a file in the folder.
+            busy = f"Another run is writing to {folder}. Stop it, or choose another --workdir."
+            held.enter_context(locked(folder / RUN_LOCK, busy))
+            for abandoned in folder.glob(SCRATCH):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            if not _has_begun(folder, task):  # Another run may have claimed it meanwhile.
+                record = {"task": task.settings.TASK, "settings": described}
+                write_json(
+                    folder / _SETTINGS, record | {"data": task.fingerprint, "facts": task.facts}
+                )
 
         sharding.on_primary(claim)
         yield

@@ -1,13 +1,16 @@
 """The settings that every task has."""
 
 import dataclasses
+from typing import ClassVar
 
 from fbjax.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
-    """A run's seed, length and pace of saving."""
+    """A run's seed, length and pace of saving. `TASK` names its row in fbjax/tasks.py."""
+
+    TASK: ClassVar[str]
 
     seed: int = setting(0, "Seeds the weights and the batches.", at_least=0, at_most=2**31 - 1)
     steps: int = setting(

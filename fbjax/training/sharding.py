@@ -63,16 +63,21 @@ def value_of_primary(value: Any) -> Any:
     return json.loads(np.asarray(arrays_of_primary(text), np.uint8).tobytes())
 
 
-def on_primary(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def on_primary(function: Callable[..., Any], *args: Any) -> Any:
     """Calls it on the primary host alone. A failure is raised on every host, so that none hangs."""
     try:
-        result = function(*args, **options) if is_primary() else None
+        result = function(*args) if is_primary() else None
     except BaseException as error:
         value_of_primary(str(error) if isinstance(error, FbjaxError) else repr(error))
         raise
     if message := value_of_primary(""):
         raise TrainingError(f"On host 0: {message}")
     return result
+
+
+def ask_primary(function: Callable[..., Any], *args: Any) -> Any:
+    """`on_primary`, with its JSON result given to every host."""
+    return value_of_primary(on_primary(function, *args))
 
 
 def of_every_host(value: int) -> list[int]:

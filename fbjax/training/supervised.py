@@ -19,12 +19,15 @@ from fbjax.data.pixels import PixelFormat
 from fbjax.errors import require
 from fbjax.networks import protocol
 from fbjax.networks.architecture import Architecture, ignored_settings, warn_of_ignored
-from fbjax.networks.families import CLASSIFIERS, Families, is_recurrent
 from fbjax.networks.protocol import StepNetwork, Variables
-from fbjax.settings import field_names, flatten, setting
+from fbjax.networks.registry import CLASSIFIER, is_recurrent
+from fbjax.settings import flatten, setting
+from fbjax.storage.arrays import checksum
+from fbjax.storage.models import Model
 from fbjax.training import sharding
 from fbjax.training.batch_statistics import count_batches, fresh_statistics
 from fbjax.training.checkpoints import Progress
+from fbjax.training.fine_tuning import Parent
 from fbjax.training.optimizers import Optimization, build_optimizer
 from fbjax.training.run_settings import RunSettings
 from fbjax.training.task import Task
@@ -39,7 +42,7 @@ _MOST_CHEAP_STEPS = 0.95  # The rest must teach the later iterations.
 class SupervisedSettings(RunSettings):
     """The defaults are the Feedback Networks authors' recipe."""
 
-    FAMILIES: ClassVar[Families] = CLASSIFIERS
+    ROLE: ClassVar[str] = CLASSIFIER
 
     architecture: Architecture = Architecture()
     optimization: Optimization = Optimization()
@@ -57,6 +60,7 @@ class SupervisedSettings(RunSettings):
     validation_share: float = setting(
         0.05, "Share of the training images held out for the curves.", at_least=1e-6, at_most=0.45
     )
+    init_from: str = setting("", "A model, or a finished or stopped run, to fine-tune.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,9 +74,8 @@ class SupervisedSettings(RunSettings):
     @classmethod
     def ignored_by(cls, network: str) -> list[str]:
         """The settings that do nothing for this `--network`, or for a user's own if it is none."""
-        built_in = network in cls.FAMILIES
-        names = ignored_settings(network, cls.FAMILIES) if built_in else field_names(Architecture)
-        return [*names] if is_recurrent(network) else [*names, *CHEAP_STAGES]
+        names = ignored_settings(network, cls.ROLE)
+        return names if is_recurrent(network) else [*names, *CHEAP_STAGES]
 
     def ignored(self) -> list[str]:
         return self.ignored_by(self.architecture.network)
@@ -113,13 +116,15 @@ class Supervised(Task):
     Attributes:
       trained_layers: The top-level parameters to train, with the rest of the network frozen and
         run as after training. If it is empty, nothing is frozen.
-      format_1: Whether the first release began this run, which then ends as it would have there.
+      parent: What the weights start from, if not from scratch.
     """
 
     settings: SupervisedSettings
     steps: int
+    class_names: tuple[str, ...] = ()
     trained_layers: tuple[str, ...] = ()
-    format_1: bool = False
+    parent: Parent | None = None
+    fine_tunes = True
 
     def __init__(self, network: StepNetwork, outputs: int, train: ImageSet, pixels: PixelFormat):
         settings = self.settings
@@ -133,6 +138,18 @@ class Supervised(Task):
         self._two_from, self._all_from = int(one * staged), int((one + two) * staged)
         self.optimizer = build_optimizer(settings.optimization, self.steps, outputs)
         self._eval_step = _compiled(self.eval_step)
+
+    def read_parent(self, kind: type[Model], architecture: Architecture | None) -> None:
+        """Reads `init_from`, if it is set. Its weights become part of the run's fingerprint."""
+        if self.settings.init_from:
+            self.parent = Parent.read(self.settings.init_from, kind, self.settings.TASK)
+            self.parent.require_same_network(architecture, self.settings.ROLE)
+            self.depend_on("init_from", checksum(self.parent.arrays))
+
+    def depend_on(self, setting: str, weights_checksum: str) -> None:
+        """Keeps the run from resuming if the model that this setting names has changed."""
+        self.facts[f"checksum of {setting}"] = weights_checksum
+        self.fingerprint += "+" + weights_checksum
 
     def eval_step(self, variables: Variables, images: jax.Array) -> Any:
         """What is kept of the prediction for uint8 images: arrays [T, N, ...]."""
@@ -149,7 +166,8 @@ class Supervised(Task):
     def initial_variables(self, key: jax.Array) -> Variables:
         """The network before training."""
         initialise = functools.partial(protocol.initial_variables, self.network, self.pixels.side)
-        return runtime.jit_once(initialise)(key)
+        fresh = runtime.jit_once(initialise)(key)
+        return self.parent.inherit(fresh, self.class_names) if self.parent else fresh
 
     def _trained(self, params: Any) -> Any:
         return {name: params[name] for name in self.trained_layers or params}
@@ -190,7 +208,7 @@ class Supervised(Task):
         self, state: TrainState, step: Callable[[Any, Any, int], Any]
     ) -> TrainState:
         """Measures the batch-norm statistics anew, by steps whose updates are dropped."""
-        if self.format_1 or not state.batch_stats:
+        if not state.batch_stats:
             return state
         final, whole = jax.device_get(state), sharding.replicated()
 

@@ -4,40 +4,52 @@ import abc
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import jax
 
-from fbjax.report.page import Section
-from fbjax.saved_models import Model
+from fbjax.storage.models import Model
 from fbjax.training.checkpoints import Progress
 from fbjax.training.run_settings import RunSettings
+
+
+class Fitted(Protocol):
+    """A model, with what it takes to score it."""
+
+    @property
+    def model(self) -> Model:
+        """What the run saves."""
+
+    def score(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The results on the test data, and arrays for the report."""
 
 
 class Task(abc.ABC):
     """Supplies the model, the batches, the loss and the metrics.
 
     Attributes:
-      name: The task's name in `fbjax/tasks.py`.
-      report: Draws its runs.
       headline: The keys of the history to show as training goes.
       settings: All that decides the result, given the data.
       settings_overrides: Recorded in place of these parts of `settings`, which go unused.
       fingerprint: Identifies the data.
       facts: About the data, as JSON values. They tell a user why the fingerprint has changed.
       summary: What was understood of the data, to print before training.
+      fine_tunes: Whether `init_from` can take the checkpoint of such a run.
       steps: The run's length, or None if the task stops when it has converged.
     """
 
-    name: str
-    report: Section
     headline: ClassVar[tuple[str, ...]]
     settings: RunSettings
     settings_overrides: Mapping[str, Any] = types.MappingProxyType({})
     fingerprint: str = ""
     facts: dict[str, Any] = {}  # noqa: RUF012 - A task replaces it.
     summary: str = ""
+    fine_tunes: ClassVar[bool] = False
     steps: int | None
+
+    def splits_as_format(self, version: int) -> bool:
+        """Whether a run of this format version held out the same part of the data."""
+        return True
 
     @abc.abstractmethod
     def initial_state(self, key: jax.Array) -> Any:
@@ -68,8 +80,8 @@ class Task(abc.ABC):
         """Returns validation figures for the history, and may change `progress.notes`."""
 
     @abc.abstractmethod
-    def finish(self, state: Any, progress: Progress) -> tuple[Model, dict, dict]:
-        """Returns the model, the results, and arrays for the report."""
+    def finish(self, state: Any, progress: Progress) -> Fitted:
+        """Makes the model from the last state."""
 
     @abc.abstractmethod
     def load_model(self, folder: Path) -> Model:

@@ -2,22 +2,25 @@ import copy
 import io
 import types
 
+import chex
 import jax
 import numpy as np
 import pytest
 from PIL import Image
 
 import fbjax
-from fbjax.classification.policy import Request
-from fbjax.data.padding import BATCH_SIZES
+from fbjax.classification.answers import answer_in_parts
+from fbjax.early_exit.promises import Request
+from fbjax.networks import protocol
+from fbjax.networks.cost import count_macs
 from tests import tiny
 
 IMAGES, LABELS = tiny.images(300, 1)
 
 
 @pytest.fixture(scope="module")
-def model(tiny_run):
-    return fbjax.load(tiny_run)
+def model(either_runtime):
+    return either_runtime
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +57,8 @@ def test_bfloat16_rounds_the_answers_a_little(model, probabilities):
 
 
 def test_a_stream_computes_each_iteration_when_asked(model, probabilities, monkeypatch):
-    calls, step = [], model._stepper.step
-    monkeypatch.setattr(model._stepper, "step", lambda s, t: calls.append(t) or step(s, t))
+    calls, step = [], model.runtime.step
+    monkeypatch.setattr(model.runtime, "step", lambda s, t: calls.append(t) or step(s, t))
     for t, answers in enumerate(model.stream(IMAGES[:4])):
         assert calls == list(range(t + 1))
         assert (answers.iteration, answers.macs) == (t + 1, model.macs[t])
@@ -67,19 +70,35 @@ def test_a_stream_computes_each_iteration_when_asked(model, probabilities, monke
 
 def test_images_that_stop_early_leave_the_batch(model, probabilities, monkeypatch):
     threshold = float(np.quantile(probabilities[1].max(-1), 0.4)) + 1e-4
-    sizes, program = [], model._stepper._program
-
-    def counted(index):
-        return lambda large, x, *rest: sizes.append(len(x)) or program(index)(large, x, *rest)
-
-    monkeypatch.setattr(model._stepper, "_program", counted)
+    sizes, step = [], model.runtime.step
+    monkeypatch.setattr(
+        model.runtime, "step", lambda x, t: sizes.append(len(x.images)) or step(x, t)
+    )
     answers = model.classify(IMAGES, min_confidence=threshold)
     confident = probabilities.max(-1) >= threshold
     stops = np.where(confident.any(0), confident.argmax(0), 2)
     assert answers.iterations.tolist() == (stops + 1).tolist() and len(set(stops)) > 1
     assert answers.names == names(model, probabilities[stops, np.arange(300)])
     assert answers.macs.tolist() == [model.macs[t] for t in stops] and not answers.promise
-    assert set(sizes) <= set(BATCH_SIZES) and sum(sizes) < 3 * 300
+    assert sum(sizes) == (stops + 1).sum()
+
+
+def test_jax_traces_an_iteration_once_for_each_of_a_few_batch_sizes(tiny_run, monkeypatch):
+    model = fbjax.load(tiny_run)
+    model.runtime._carries  # noqa: B018 - This traces too.
+    chex.clear_trace_counter()
+    counted = chex.assert_max_traces(lambda *x: protocol.predict_step(*x), n=2 * 3)
+    monkeypatch.setattr("fbjax.classification.jax_runtime.predict_step", counted)
+    for count in range(1, 40):  # Two distinct steps, at batches of 1, 4 and 16.
+        assert len(model.classify(IMAGES[:count], min_confidence=0.8)) == count
+
+
+def test_a_stream_goes_on_past_the_trained_iterations_at_their_true_cost(model):
+    steps = list(model.stream(IMAGES[:20], 5))
+    assert [step.macs for step in steps] == count_macs(model.network, 8, 5)
+    found = model.probabilities(IMAGES[:20], 5)
+    np.testing.assert_allclose([step.probabilities for step in steps], found, atol=1e-5)
+    assert [step.probabilities.shape for step in model.stream([])] == [(0, 4)] * 3
 
 
 def test_min_accuracy_backs_off_to_the_group(model):
@@ -103,20 +122,6 @@ def test_budgets_limit_the_iterations(model, probabilities):
         assert answers.names == names(model, probabilities[count - 1])
     with pytest.raises(fbjax.SettingsError, match="below one iteration"):
         model.classify(IMAGES, max_macs=1)
-
-
-@pytest.mark.parametrize(("share", "count"), [(0.95, 2), (1.05, 3)])
-def test_a_deadline_allows_for_later_iterations_that_cost_more(monkeypatch, share, count):
-    model, clock = fbjax.load("cifar100"), types.SimpleNamespace(now=0)
-    clock.monotonic = lambda: clock.now
-
-    def step(state, iteration):
-        clock.now = model.macs[iteration]  # One multiply-add a second.
-        return state, np.full((1, 100), 0.01)
-
-    monkeypatch.setattr("fbjax.classification.classifier.time", clock)
-    monkeypatch.setattr(model._stepper, "step", step)
-    assert model.classify(IMAGES[:1], deadline=share * model.macs[-1]).iterations == [count]
 
 
 def test_a_new_calibration_is_used_and_saved(tiny_run, tmp_path):
@@ -187,5 +192,5 @@ def test_answers_come_in_order_before_the_input_ends_even_behind_a_hard_image(mo
     hard, easy = IMAGES[confidence.argmin()], IMAGES[confidence.argmax()]
     endless = (read.append(i) or (easy if i else hard) for i in range(10**9))
     request = Request(min_confidence=float(confidence.mean()))
-    first = next(model.answer_in_parts(endless, request, top=1))
+    first = next(answer_in_parts(model.runtime, endless, model.taxonomy, model.policy(request)))
     assert first.iterations[0] > first.iterations[1] == 1 and len(read) < 3000

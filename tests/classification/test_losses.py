@@ -1,38 +1,51 @@
+import chex
 import jax
 import numpy as np
 import pytest
+from absl.testing import parameterized
 from scipy.special import softmax
 
 import fbjax
-from fbjax.classification.losses import fine_weights
-from fbjax.classification.metrics import classification_metrics
-from fbjax.classification.taxonomy import coarse_log_probabilities
+from fbjax.classification.evaluate.predictions import Predictions
+from fbjax.classification.losses import coarse_log_probabilities, fine_weights
 
 TAXONOMY = fbjax.Taxonomy.from_groups("abcde", "xyxyy")
 LOGITS = np.random.default_rng(0).normal(size=(4, 3, 5)).astype(np.float32)
 LABELS = np.array([0, 3, 4])
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
-@pytest.mark.parametrize(
-    ("options", "weights", "fine"),
-    [
+class TestLoss(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True, with_device=True)
+    @parameterized.parameters(
         ({}, [1, 1, 1, 1], [1, 1, 1, 1]),
         ({"discount": 0.5}, [1 / 2, 1 / 4, 1 / 8, 1 / 16], [1, 1, 1, 1]),
         ({"last_only": True}, [0, 0, 0, 1], [1, 1, 1, 1]),
         ({"curriculum": 4}, [1, 1, 1, 1], [0, 1 / 3, 2 / 3, 1]),
         ({"curriculum": 3}, [1, 1, 1, 1], [0, 1 / 2, 1, 1]),
+    )
+    def test_it_equals_equations_4_to_6(self, options, weights, fine):
+        p, expected, objective = softmax(LOGITS, -1), 0, fbjax.Objective(**options)
+        for t in range(4):
+            for n, label in enumerate(LABELS):
+                group = [0, 2] if label in (0, 2) else [1, 3, 4]
+                logs = np.log([p[t, n, label], p[t, n, group].sum()])
+                expected -= weights[t] * (logs @ [fine[t], 1 - fine[t]]) / len(LABELS)
+        loss = self.variant(lambda x, y: fbjax.feedback_loss(x, y, TAXONOMY, objective))
+        assert loss(LOGITS, LABELS) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("logits", "labels"),
+    [
+        (LOGITS[0], LABELS),
+        (LOGITS[..., :4], LABELS),
+        (LOGITS, LABELS[:, None]),
+        (LOGITS, LABELS[1:]),
     ],
 )
-def test_loss_equals_equations_4_to_6(transform, options, weights, fine):
-    p, expected = softmax(LOGITS, -1), 0
-    for t in range(4):
-        for n, label in enumerate(LABELS):
-            group = [0, 2] if label in (0, 2) else [1, 3, 4]
-            mixed = fine[t] * np.log(p[t, n, label]) + (1 - fine[t]) * np.log(p[t, n, group].sum())
-            expected -= weights[t] * mixed / len(LABELS)
-    loss = transform(lambda x: fbjax.feedback_loss(x, LABELS, TAXONOMY, fbjax.Objective(**options)))
-    assert loss(LOGITS) == pytest.approx(expected, rel=1e-5)
+def test_a_wrong_shape_never_broadcasts(logits, labels):
+    with pytest.raises(AssertionError, match="Chex"):
+        fbjax.feedback_loss(logits, labels, TAXONOMY, fbjax.Objective())
 
 
 def test_the_curriculum_can_start_at_one_kth():
@@ -56,5 +69,5 @@ def test_compliance_on_a_case_worked_by_hand():
         [0.6, 0.1, 0.1, 0.1, 0.1],  # Label b: the class and the group are wrong.
         [0.3, 0.2, 0.1, 0.2, 0.2],  # Label a: the class is right, and the group wrong.
     ]
-    found = classification_metrics(np.log([probabilities]), np.array([0, 0, 1, 1, 0]), TAXONOMY)
+    found = Predictions.of(np.array([probabilities]), np.array([0, 0, 1, 1, 0]), TAXONOMY).metrics()
     assert (found["top1"], found["coarse_top1"], found["compliance"]) == ([2 / 5], [3 / 5], [2 / 3])

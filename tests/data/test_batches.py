@@ -17,7 +17,7 @@ def test_every_epoch_holds_every_example_once(size, batch_size, seed):
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=80))
 def test_held_out_parts_are_disjoint_and_leave_every_class_to_train_on(labels):
-    parts = hold_out(fbjax.ImageSet(np.array(labels), lambda positions: positions), 0.2, 0.3)
+    parts = hold_out(fbjax.ImageSet(np.array(labels), lambda positions: positions), 0.3)
     positions = np.concatenate([part.read(np.arange(len(part))) for part in parts])
     assert sorted(positions) == list(range(len(labels)))
     assert set(parts[0].labels) == set(labels)

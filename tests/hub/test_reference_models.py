@@ -9,7 +9,7 @@ from PIL import Image
 
 import fbjax
 from fbjax.data.pixels import PixelFormat
-from fbjax.networks.pretrained.checkpoint import read_backbone, read_preprocessing
+from fbjax.networks.backbones.checkpoint import read_backbone, read_preprocessing
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.hub

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,12 +18,29 @@ COLLATZ = Agent(
 )
 
 
-def test_each_problem_in_a_batch_takes_its_own_steps():
-    run = COLLATZ.run(jnp.array([1, 6, 27]), 120, record=lambda n: n)
-    assert run.steps.tolist() == [1, 9, 112]  # 27 is known to take 111 steps, and one more halts.
-    assert run.records[1, :8].tolist() == [3, 10, 5, 16, 8, 4, 2, 1]
-    assert [COLLATZ.actions[a] for a in run.actions[1, :2]] == ["halve", "triple"]
-    assert run.results().tolist() == [1, 1, 1]
+class TestLoop(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True, with_device=True)
+    def test_each_problem_in_a_batch_takes_its_own_steps(self):
+        run = self.variant(lambda x: COLLATZ.run(x, 120, record=lambda n: n))(np.array([1, 6, 27]))
+        assert run.steps.tolist() == [1, 9, 112]  # 27 is known to take 111, and one more halts.
+        assert run.records[1, :8].tolist() == [3, 10, 5, 16, 8, 4, 2, 1]
+        assert [COLLATZ.actions[a] for a in run.actions[1, :2]] == ["halve", "triple"]
+        assert run.results().tolist() == [1, 1, 1]
+
+
+def test_other_problems_and_limits_are_not_traced_again():
+    chex.clear_trace_counter()
+    digest = chex.assert_max_traces(lambda n: n, n=2)  # Once for `run`, and once for `solve`.
+    agent = Agent(COLLATZ.operators, Controller(COLLATZ.controller.policy, digest))
+    for start, limit in ((6, 20), (7, 30), (9, 40)):
+        assert agent.solve(jnp.int32(start), limit) == 1
+        assert agent.run(jnp.array([start, 4]), 40).results().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("action", [jnp.array([0, 1]), jnp.float32(0)])
+def test_an_action_must_be_one_whole_number(action):
+    with pytest.raises(AssertionError, match="Chex"):
+        COLLATZ.apply(action, jnp.int32(4))
 
 
 def test_an_agent_that_does_not_halt_has_no_result():

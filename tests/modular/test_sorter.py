@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fbjax
-from fbjax.modular.evaluation import Examiner
+from fbjax.modular.evaluation import Evaluator
 from fbjax.modular.sorting.settings import MODULES
 from fbjax.modular.sorting.sorter import sorting_problem
 
@@ -46,7 +46,7 @@ def test_it_sorts_far_beyond_its_training_length():
 
 def test_a_report_traces_a_short_list_that_needs_sorting():
     problem = sorting_problem(fbjax.Lessons(design="local"))
-    rows = Examiner(problem, 10, seed=0)._trace(SORTER.modules)["trace"]
+    rows = Evaluator(problem, 10, seed=0)._trace(SORTER.modules)["trace"]
     (*before, _), (*after, _) = rows[0][1], rows[-1][1]  # A null ends the list.
     assert min(before) >= 0 and before != after == sorted(before)
 

@@ -4,10 +4,10 @@ import pytest
 
 import fbjax
 from experiments import cifar, pose
-from fbjax import storage
-from fbjax.classification.trainer import Classification
-from fbjax.networks.families import CLASSIFIERS, HOURGLASSES
+from fbjax.classification.train.trainer import Classification
+from fbjax.networks.registry import CLASSIFIER, POSE, families
 from fbjax.settings import field_names
+from fbjax.storage.bundles import read_bundle, write_bundle
 from tests import tiny
 
 
@@ -16,9 +16,8 @@ def warned(caplog):
 
 
 def test_every_setting_of_a_family_is_a_flag_and_every_flag_is_some_familys():
-    families = (*CLASSIFIERS.values(), *HOURGLASSES.values())
-    taken = {name for family in families for name in field_names(family.config)}
-    assert {"network", *taken} == set(field_names(fbjax.Architecture))
+    networks = (*families(CLASSIFIER).values(), *families(POSE).values())
+    assert {name for x in networks for name in x.SETTINGS} == set(field_names(fbjax.Architecture))
 
 
 def test_a_setting_that_the_family_ignores_draws_a_warning(caplog):
@@ -33,31 +32,31 @@ def test_a_command_warns_of_the_users_flags_and_not_of_the_presets(caplog):
     command = cifar.build_command()
     flags = ["--preset=cifar_efficient", "--network=resnet", "--iterations=4", "--cell", "gru"]
     command.parse(["--workdir=unused", *flags])
-    Classification(command.settings(fbjax.ClassifierSettings), tiny.data())
+    Classification(command.start(), tiny.data())
     assert sorted(warned(caplog)) == ["cell", "iterations"]
 
 
 def test_a_feedforward_hourglass_takes_stack(caplog):
     command = pose.build_command()
     command.parse(["--workdir=unused", "--network=resnet", "--depth=6", "--stack=2"])
-    assert "stack" not in command.settings(fbjax.PoseSettings).ignored()
+    assert "stack" not in command.start().ignored()
     assert not warned(caplog)
 
 
 def test_a_saved_model_names_its_family_and_returns_the_architecture_it_was_given(tmp_path):
     settings = tiny.settings(network="resnet", steps=1)
-    fbjax.train_classifier(settings, tiny.data(), tmp_path)
-    saved = storage.read_bundle(tmp_path / "model").description["network"]
-    assert saved["kind"] == "resnet" and "cell" not in saved["config"]
+    tiny.fit(tmp_path, settings)
+    saved = read_bundle(tmp_path / "model").description["network"]
+    assert saved["kind"] == "resnet"
     assert fbjax.load(tmp_path).architecture == settings.architecture
 
     other = dataclasses.replace(settings.architecture, cell="lstm")  # It is still the same run.
-    fbjax.train_classifier(dataclasses.replace(settings, architecture=other), tiny.data(), tmp_path)
+    tiny.fit(tmp_path, dataclasses.replace(settings, architecture=other))
 
 
 def test_a_family_from_a_later_release_is_refused_by_name(tiny_run, tmp_path):
-    bundle = storage.read_bundle(tiny_run / "model")
+    bundle = read_bundle(tiny_run / "model")
     bundle.description["network"]["kind"] = "os.system"
-    storage.write_bundle(tmp_path / "later", bundle)
+    write_bundle(tmp_path / "later", bundle)
     with pytest.raises(fbjax.StorageError, match=r"'os.system' network\. Upgrade"):
         fbjax.load(tmp_path / "later")

@@ -6,8 +6,8 @@ import pytest
 import scipy.special
 
 import fbjax
-from fbjax.networks.pretrained.checkpoint import read_backbone, read_preprocessing
-from fbjax.networks.pretrained.multiscale import MultiScaleConfig, MultiScaleNetwork
+from fbjax.networks.backbones.checkpoint import read_backbone, read_preprocessing
+from fbjax.networks.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork
 from fbjax.networks.protocol import initial_variables, predict
 from tests import backbones
 from tests.processes import finish, start

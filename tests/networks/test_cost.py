@@ -7,7 +7,8 @@ import pytest
 
 import fbjax
 from fbjax.networks import cost
-from fbjax.networks.building import build_network
+from fbjax.networks.architecture import build_network
+from fbjax.networks.custom import from_module
 from fbjax.networks.protocol import variable_shapes
 from tests.presets import preset
 
@@ -53,12 +54,12 @@ LAYERS = {
 
 @pytest.mark.parametrize(("body", "expected"), LAYERS.values(), ids=LAYERS)
 def test_plain_layers_are_counted(body, expected):
-    assert cost.count_macs(build_network(OneStep(body), 2), 8) == [expected]
+    assert cost.count_macs(from_module(OneStep(body), 2), 8) == [expected]
 
 
 def test_a_loop_of_unknown_length_is_not_counted_silently(caplog):
     network = OneStep(lambda x: jax.lax.while_loop(lambda y: y.sum() < 9, square, x))
-    assert cost.count_macs(build_network(network, 2), 8) == [64 * 9]
+    assert cost.count_macs(from_module(network, 2), 8) == [64 * 9]
     assert "counted once" in caplog.text
 
 

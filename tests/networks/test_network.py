@@ -5,7 +5,7 @@ import pytest
 
 import fbjax
 from fbjax.networks import protocol
-from fbjax.networks.building import build_network
+from fbjax.networks.architecture import build_network
 from tests import plain_network
 
 IMAGES = np.random.default_rng(0).normal(size=(4, 7, 6, 3)).astype(np.float32)

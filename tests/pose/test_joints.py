@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from fbjax.pose.augment import augment_poses
 from fbjax.pose.joints import JOINTS, MIRRORED
 from fbjax.pose.mpii import read_people
 from fbjax.pose.people import to_window
+
+AUGMENT = jax.jit(augment_poses, static_argnums=(4, 5))
 
 
 def test_pckh_reproduces_the_published_hourglass(real_data):
@@ -39,10 +42,27 @@ def test_mirroring_swaps_left_and_right():
     assert [JOINTS[index] for index in MIRRORED] == swapped
 
 
-def test_a_heat_map_is_a_gaussian_with_x_across():
-    logits = heat_maps.encode(np.array([[0.3125, -0.1875]]), 8, 2.0)[..., 0]
-    rows, columns = np.indices((8, 8))
-    np.testing.assert_allclose(logits, -((rows - 2) ** 2 + (columns - 6) ** 2) / 8)
+class TestHeatMaps(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_one_is_a_gaussian_with_x_across_and_decodes_to_its_joint(self):
+        position, (rows, columns) = np.array([[0.3125, -0.1875]]), np.indices((8, 8))
+        logits = self.variant(lambda x: heat_maps.encode(x, 8, 2.0))(position)
+        np.testing.assert_allclose(logits[..., 0], -((rows - 2) ** 2 + (columns - 6) ** 2) / 8)
+        np.testing.assert_allclose(self.variant(heat_maps.decode)(logits), position, atol=1e-6)
+
+
+def test_the_loss_is_traced_once_and_refuses_marks_that_would_broadcast():
+    chex.clear_trace_counter()
+    loss = jax.jit(chex.assert_max_traces(lambda *x: heat_maps.heat_map_loss(*x), n=1))
+    logits, positions, marks = (
+        np.zeros((2, 3, 4, 4, 16)),
+        np.zeros((3, 16, 2)),
+        np.ones((3, 16), bool),
+    )
+    for sigma in (0.5, 2.0):  # A flat map loses the same at any width.
+        assert loss(logits, positions, marks, sigma) == pytest.approx(2 * np.log(16))
+    with pytest.raises(AssertionError, match="Chex"):
+        heat_maps.heat_map_loss(logits, positions, marks[:1], 1.0)
 
 
 @pytest.mark.parametrize("rotation", [0, 45])
@@ -53,7 +73,7 @@ def test_real_joints_survive_encoding_under_flips_and_rotations(real_data, rotat
         to_window(people.joints, people.windows),
         np.zeros((len(people.images), 3, 3, 3)),
     )
-    _, moved, annotated = augment_poses(
+    _, moved, annotated = AUGMENT(
         jax.random.key(0), blank, positions, people.annotated, 2, settings
     )
     found, sides = (
@@ -71,9 +91,7 @@ def test_joints_move_with_the_pixels():
         np.eye(12, 16, dtype=bool),
     )
     settings = fbjax.PoseAugmentation(shift=0.05, jitter=0)
-    images, moved, marks = augment_poses(
-        jax.random.key(0), crops, positions, annotated, 32, settings
-    )
+    images, moved, marks = AUGMENT(jax.random.key(0), crops, positions, annotated, 32, settings)
     spots = np.asarray(heat_maps.decode(np.log(np.asarray(images) + 1e-9)))
     flipped = abs(spots - moved).max((1, 2)) > 0.02
     assert 0 < flipped.sum() < 12

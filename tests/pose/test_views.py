@@ -2,7 +2,7 @@ import jax
 import numpy as np
 
 import fbjax
-from fbjax.networks.feedback.config import RecurrentConfig
+from fbjax.networks.config import NetworkConfig
 from fbjax.networks.feedback.views import undo_view, view
 from fbjax.networks.protocol import initial_variables
 from fbjax.pose import heat_maps
@@ -20,7 +20,7 @@ def test_a_joint_found_in_any_view_returns_to_its_place():
     image = np.zeros((1, 32, 32, 1), np.float32)
     image[0, 13, 9] = 1
     for iteration in range(4):
-        seen = view(image, RecurrentConfig(views=True), iteration)
+        seen = view(image, NetworkConfig(views=True), iteration)
         ((_, y, x, _),) = np.argwhere(seen)
         maps = heat_maps.encode((np.array([[[x, y]]]) + 0.5) / 32 - 0.5, size=8, sigma=1)
         found = heat_maps.decode(undo_view(maps, iteration, stride=4))
@@ -28,7 +28,7 @@ def test_a_joint_found_in_any_view_returns_to_its_place():
 
 
 def test_a_zoomed_view_has_whole_cells():
-    seen = view(np.zeros((1, 72, 40, 3)), RecurrentConfig(zooms=(1.3,)), 0, stride=4)
+    seen = view(np.zeros((1, 72, 40, 3)), NetworkConfig(zooms=(1.3,)), 0, stride=4)
     assert seen.shape == (1, 92, 52, 3)
 
 

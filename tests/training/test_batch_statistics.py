@@ -46,7 +46,7 @@ class Normalized(nn.Module):
 
 def test_a_short_run_ends_with_statistics_that_fit_it(tmp_path):
     settings = fbjax.ClassifierSettings(steps=30, batch_size=32)
-    results = fbjax.train_classifier(settings, tiny.data(), tmp_path, network=Normalized())
+    results = tiny.fit(tmp_path, settings, network=Normalized())
     statistics = fbjax.load(tmp_path, network=Normalized()).variables["batch_stats"]["norm"]
     assert statistics["mean"] == pytest.approx([50] * 3, abs=0.2)  # The running one is at 13.
     assert results["top1"][0] > 0.7

@@ -1,9 +1,9 @@
 """The framing in which a loader reads images: a given size, or what a backbone expects."""
 
-from fbjax.classification.pretrained.settings import PretrainedSettings
+from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.framing import Framing
 from fbjax.data.records import check_image_size
-from fbjax.networks.pretrained.checkpoint import read_preprocessing
+from fbjax.networks.backbones.checkpoint import read_preprocessing
 
 
 def choose_framing(

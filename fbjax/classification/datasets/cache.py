@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fbjax.classification.image_data import ImageData
-from fbjax.classification.splits import Division, divide_published
+from fbjax.classification.datasets.image_data import ImageData
+from fbjax.classification.datasets.splits import Division, divide_published
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.framing import Framing
 from fbjax.data.image_set import ImageSet
@@ -23,9 +23,7 @@ def load_through_cache(
     divide: Callable[[Mapping[str, ImageSet]], Division] = divide_published,
 ) -> ImageData:
     """`open_cache` for classification."""
-    if framing != Framing(size=framing.size, stretch=framing.stretch):
-        source_state = (source_state, framing)  # Otherwise an earlier release's cache will do.
-    splits, metadata = open_cache(source_state, framing.size, open_source, data_dir)
+    splits, metadata = open_cache((source_state, framing), framing.size, open_source, data_dir)
     if ranks := metadata["ranks"]["train"]:
         splits["train"] = dataclasses.replace(splits["train"], ranks=np.array(ranks))
     train, test, validation, left_out = divide(splits)

@@ -9,9 +9,9 @@ from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
 from fbjax.classification.datasets.car_bodies import body_taxonomy
 from fbjax.classification.datasets.folders import load_folders
+from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.layout import list_class_folders
-from fbjax.classification.image_data import ImageData
-from fbjax.classification.pretrained.settings import PretrainedSettings
+from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat

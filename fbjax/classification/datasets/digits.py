@@ -3,7 +3,7 @@
 import numpy as np
 import sklearn.datasets
 
-from fbjax.classification.image_data import ImageData
+from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.image_set import ImageSet, hold_out
 

@@ -86,7 +86,7 @@ def _folders_of(root: Path) -> dict[Path, tuple[str, ...]]:
     return above
 
 
-def labelled_files(above: dict[Path, tuple[str, ...]]) -> Iterator[LabelledFile]:
+def _labelled_files(above: dict[Path, tuple[str, ...]]) -> Iterator[LabelledFile]:
     """Takes the last folder above each image for its class, and the one before for its group."""
     for path, parts in above.items():
         if len(parts) > 2:
@@ -148,7 +148,7 @@ def list_class_folders(source: Path) -> Listing:
         splits = {}  # A class can be called "train" too.
     splits = splits or {"train": [source]}
     files = {
-        split: [file for root in roots for file in labelled_files(_folders_of(root))]
+        split: [file for root in roots for file in _labelled_files(_folders_of(root))]
         for split, roots in splits.items()
     }
     classes = {file.name for file in files["train"]}

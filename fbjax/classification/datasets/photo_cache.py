@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import tqdm
 
-from fbjax.classification.image_data import ImageData
-from fbjax.classification.splits import divide_files
+from fbjax.classification.datasets.image_data import ImageData
+from fbjax.classification.datasets.splits import divide_files
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.array_cache import ArrayCache, content_key
 from fbjax.data.framing import Framing

@@ -10,10 +10,10 @@ from PIL import Image
 
 from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
+from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
-from fbjax.classification.image_data import ImageData
-from fbjax.classification.pretrained.settings import PretrainedSettings
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.array_cache import cache_folder
 from fbjax.data.framing import Framing
 from fbjax.data.records import Source, file_state, reading_cache

@@ -2,34 +2,31 @@
 
 import collections
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from fbjax.classification.datasets.csv_table import fold, read_table
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.errors import DataError, some_of
 
-Pairs = list[tuple[str, str]]  # Class and group.
-MAX_MEGABYTES = 10
+_MAX_MEGABYTES = 10
 _CLASS_WORDS = ("class", "classes", "label", "labels", "fine", "name", "folder")
 _GROUP_WORDS = ("group", "groups", "coarse", "superclass", "supercategory", "parent")
 
 
-def _pairs(path: str | Path, class_names: Sequence[str]) -> Pairs:
+def _pairs(path: str | Path, class_names: Sequence[str]) -> list[tuple[str, str]]:
     known = set(map(fold, class_names))
 
     def find(cell: str) -> str | None:
         return name if (name := fold(cell)) in known else None
 
-    if not (table := read_table(path, MAX_MEGABYTES, find, "class", _CLASS_WORDS)):
+    if not (table := read_table(path, _MAX_MEGABYTES, find, "class", _CLASS_WORDS)):
         return []
     groups = table.values(find, "group", _GROUP_WORDS, ["category"])
     return [(name, groups[row]) for row, name in table.keys.items() if row in groups and find(name)]
 
 
-def read_taxonomy(
-    path: str | Path, class_names: Sequence[str], pairs: Callable[..., Pairs] = _pairs
-) -> Taxonomy:
+def read_taxonomy(path: str | Path, class_names: Sequence[str]) -> Taxonomy:
     """Finds each class's group. Rows about other things, such as a header, are passed over.
 
     A name matches whatever its letter case, and an underscore matches a space.
@@ -37,7 +34,7 @@ def read_taxonomy(
     spelling: dict[str, str] = {}
     exact: dict[str, set[str]] = {}
     loose: dict[str, set[str]] = {}
-    for name, group in pairs(path, class_names):
+    for name, group in _pairs(path, class_names):
         group = spelling.setdefault(fold(group), unicodedata.normalize("NFC", group))
         exact.setdefault(name, set()).add(group)
         loose.setdefault(fold(name), set()).add(group)

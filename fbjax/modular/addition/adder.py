@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax import storage
 from fbjax.errors import DataError, require
 from fbjax.modular.addition.problem import BLANK, Board, addition_problem, most_steps
 from fbjax.modular.agent import everything, record_one
 from fbjax.modular.trained import TrainedAgent
+from fbjax.storage.bundles import Bundle
 
 LONGEST = 4000  # Python will not print an int of over 4,300 digits.
 _LONGEST_TRACE = 100
@@ -71,6 +71,6 @@ class Adder(TrainedAgent):
         ]
 
     @classmethod
-    def _restore(cls, bundle: storage.Bundle, folder: Path, code: Any) -> "Adder":
+    def _restore(cls, bundle: Bundle, folder: Path, code: Any) -> "Adder":
         require(code is None, f"{folder} holds an adder, which takes no `network` or `problem`.")
         return super()._restore(bundle, folder, addition_problem(cls))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from fbjax.errors import require
 from fbjax.modular.addition.adder import Adder
@@ -18,7 +18,7 @@ _MODULES = ("mova", "movb", "add", "controller")
 class AdderSettings(AgentSettings):
     """How to train an adder. By default it keeps the shipped sorter's pointer operators."""
 
-    TASK: ClassVar[str] = "addition"
+    TASK = "addition"
 
     lessons: Curriculum = Curriculum(length=5)
     batch_size: int = setting(256, "Examples in a step, over all devices.", at_least=1)

@@ -1,5 +1,6 @@
 """Training lists, made on the device."""
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -24,11 +25,13 @@ def sample_midway(key: jax.Array, length: jax.Array, room: int, ordered: bool = 
 
 def uniform_noise(key: jax.Array, x: jax.Array, noise: float) -> jax.Array:
     """Eq. 1: |x - U(0, noise)|."""
+    chex.assert_type(x, float)
     return abs(x - jax.random.uniform(key, x.shape, maxval=noise))
 
 
 def softmax_noise(key: jax.Array, digits: jax.Array, noise: float, sharpness: float) -> jax.Array:
     """Eq. 2: Eq. 1 on eleven elements, put back on the softmax's manifold, less the eleventh."""
+    chex.assert_shape(digits, (..., DIGITS))
     return jax.nn.softmax(sharpness * uniform_noise(key, with_null(digits), noise))[..., :DIGITS]
 
 

@@ -1,7 +1,6 @@
 """The settings of a sorter's training."""
 
 import dataclasses
-from typing import ClassVar
 
 from fbjax.errors import require
 from fbjax.modular.settings import AgentSettings, Curriculum
@@ -29,7 +28,7 @@ class Lessons(Curriculum):
 class SorterSettings(AgentSettings):
     """How to train a sorter. The defaults are the paper's, where it gives any."""
 
-    TASK: ClassVar[str] = "sorting"
+    TASK = "sorting"
 
     lessons: Lessons = Lessons()
     modules: tuple[str, ...] = setting(MODULES, "The modules to train.", choices=MODULES)

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax import storage
 from fbjax.errors import DataError, require
 from fbjax.modular.agent import Agent, everything, record_one
 from fbjax.modular.problem import Problem
@@ -21,6 +20,7 @@ from fbjax.modular.sorting.reference import most_steps
 from fbjax.modular.sorting.settings import MODULES, Lessons
 from fbjax.modular.sorting.tape import DIGITS, Cells, Tape
 from fbjax.modular.trained import TrainedAgent
+from fbjax.storage.bundles import Bundle, DamagedError
 
 _log = logging.getLogger(__name__)
 _LONGEST_TRACE = 100
@@ -134,13 +134,11 @@ class Sorter(TrainedAgent):
         return {"design": self.design} | ({"goal": self.goal} if module == "controller" else {})
 
     @classmethod
-    def _restore(cls, bundle: storage.Bundle, folder: Path, code: Any) -> "Sorter":
+    def _restore(cls, bundle: Bundle, folder: Path, code: Any) -> "Sorter":
         require(code is None, f"{folder} holds a sorter, which takes no `network` or `problem`.")
         design = bundle.description["design"]
         for name in MODULES:
             if name not in bundle.parts or bundle.parts[name].description.get("design") != design:
-                raise storage.DamagedError(
-                    f"{folder} lacks a {name} module of the {design} design."
-                )
-        goal = bundle.parts["controller"].description.get("goal", "sort")
+                raise DamagedError(f"{folder} lacks a {name} module of the {design} design.")
+        goal = bundle.parts["controller"].description["goal"]
         return super()._restore(bundle, folder, sorting_problem(Lessons(design=design, goal=goal)))

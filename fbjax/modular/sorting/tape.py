@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,6 +68,7 @@ class Tape(NamedTuple):
 
     def merged(self) -> jax.Array:
         """[L, 12]: each cell's digit and both pointers."""
+        chex.assert_shape(list(self), [(len(self.a), DIGITS), self.b.shape, self.a.shape])
         return jnp.concatenate([self.digits, self.a[:, None], self.b[:, None]], axis=-1)
 
 

@@ -7,7 +7,7 @@ from fbjax.errors import require
 from fbjax.modular.sorting.settings import SorterSettings
 from fbjax.modular.sorting.sorter import Sorter, sorting_problem
 from fbjax.modular.trainer import train_agent
-from fbjax.saved_models import load_as
+from fbjax.storage.models import load_as
 
 
 def train_sorter(settings: SorterSettings, workdir: str | Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ memory: a tuple of [N, H, W, channels] arrays, of which the first is the hidden 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.nn import relu, sigmoid
@@ -27,8 +28,16 @@ class GateValues(NamedTuple):
     from_hidden: jax.Array
 
 
+def _check(gates: GateValues, memory: Memory) -> None:
+    """All have one shape, so nothing broadcasts, and the memory keeps its 32 bits."""
+    arrays = [*gates.sigmoid_gates, gates.from_input, gates.from_hidden, *memory]
+    chex.assert_equal_shape(arrays)
+    chex.assert_type(arrays, jnp.float32)
+
+
 def lstm(gates: GateValues, memory: Memory) -> Memory:
     """Eq. 1 to 3: C = f C + i tanh(W_xc(X) + W_hc(H)), and H = o tanh(C)."""
+    _check(gates, memory)
     i, f, o = map(sigmoid, gates.sigmoid_gates)
     c = f * memory[1] + i * jnp.tanh(gates.from_input + gates.from_hidden)
     return o * jnp.tanh(c), c
@@ -36,18 +45,21 @@ def lstm(gates: GateValues, memory: Memory) -> Memory:
 
 def gru(gates: GateValues, memory: Memory) -> Memory:
     """H = z H + (1 - z) tanh(W_x(X) + r W_h(H))."""
+    _check(gates, memory)
     r, z = map(sigmoid, gates.sigmoid_gates)
     return (z * memory[0] + (1 - z) * jnp.tanh(gates.from_input + r * gates.from_hidden),)
 
 
 def light_gru(gates: GateValues, memory: Memory) -> Memory:
     """H = z H + (1 - z) relu(W_x(X) + W_h(H)), after Ravanelli et al., 2018."""
+    _check(gates, memory)
     z = sigmoid(gates.sigmoid_gates[0])
     return (z * memory[0] + (1 - z) * relu(gates.from_input + gates.from_hidden),)
 
 
 def vanilla(gates: GateValues, memory: Memory) -> Memory:
     """H = tanh(W_x(X) + W_h(H))."""
+    _check(gates, memory)
     return (jnp.tanh(gates.from_input + gates.from_hidden),)
 
 

@@ -12,9 +12,8 @@ import jax.numpy as jnp
 from fbjax.layers.batch_norm import Iteration
 from fbjax.layers.conv_norm import ConvNorm
 from fbjax.layers.shortcut import add_shortcut
-from fbjax.networks.config import Layer
+from fbjax.networks.config import Layer, NetworkConfig
 from fbjax.networks.feedback.cells import CELLS, GateValues
-from fbjax.networks.feedback.config import RecurrentConfig
 
 Terms = tuple[jax.Array, ...]
 
@@ -25,7 +24,7 @@ class GateStacks(nn.Module):
     A shortcut spans each pair of layers that another layer follows.
     """
 
-    config: RecurrentConfig
+    config: NetworkConfig
     layers: tuple[Layer, ...]
     runs: int
 
@@ -60,7 +59,7 @@ class Gates(nn.Module):
       input_runs: At how many of the trained iterations `input_terms` runs.
     """
 
-    config: RecurrentConfig
+    config: NetworkConfig
     layers: tuple[Layer, ...]
     input_runs: int
 

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from fbjax.layers.batch_norm import Iteration
 from fbjax.layers.resize import resize
-from fbjax.networks.config import Layer
+from fbjax.networks.config import Layer, NetworkConfig
 from fbjax.networks.feedback.cells import CELLS, Memory
-from fbjax.networks.feedback.config import RecurrentConfig
 from fbjax.networks.feedback.gates import GATES, Terms
 
 
@@ -29,7 +29,7 @@ class ModuleState(NamedTuple):
 class FeedbackModule(nn.Module):
     """Gates, a cell and the temporal skip. The attributes are those of `Gates`."""
 
-    config: RecurrentConfig
+    config: NetworkConfig
     layers: tuple[Layer, ...]
     input_runs: int
 
@@ -56,6 +56,7 @@ class FeedbackModule(nn.Module):
             # The maps change size with the zoom.
             state = jax.tree.map(lambda kept: resize(kept, *terms[0].shape[1:3]), state)
             hidden = self.gates.hidden_terms(state.memory[0], iteration - 1, train)
+        chex.assert_trees_all_equal_shapes(terms, hidden)
         values = self.gates.combine(terms, hidden, iteration, train)
         memory = cell.update(jax.tree.map(lambda x: x.astype(jnp.float32), values), state.memory)
         past = (state.memory[0], *state.older)

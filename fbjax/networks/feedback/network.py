@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax
 
+from fbjax.errors import require
 from fbjax.layers.batch_norm import Iteration
-from fbjax.networks.config import ConfiguredNetwork
-from fbjax.networks.feedback.config import FeedbackConfig, RecurrentConfig
+from fbjax.networks.config import ConfiguredNetwork, NetworkConfig
 from fbjax.networks.feedback.gates import Terms
 from fbjax.networks.feedback.module import FeedbackModule, ModuleState
 from fbjax.networks.feedback.views import view
@@ -29,7 +29,26 @@ class FeedbackCarry(NamedTuple):
 class RecurrentNetwork(ConfiguredNetwork):
     """A network of `FeedbackModule`s. Its first iteration has no hidden paths."""
 
-    config: RecurrentConfig
+    SETTINGS = (
+        *ConfiguredNetwork.SETTINGS,
+        *("stack", "iterations", "cell", "gates", "residual", "skip", "views", "zooms", "remat"),
+    )
+
+    @staticmethod
+    def check(config: NetworkConfig) -> None:
+        require(
+            len(config.layers) % config.stack == 0,
+            f"stack={config.stack} does not divide the {len(config.layers)} layers into modules.",
+        )
+        for first, *rest in config.modules if config.gates == "light" else ():
+            require(
+                all(layer == (first.width, 1) for layer in rest),
+                "With light gates, only a module's first layer may stride or change the width.",
+            )
+        require(config.zooms, "zooms needs at least one scale, such as 1.")
+        require(
+            not config.exits, "exits are for a ResNet or VGG. Feedback predicts every iteration."
+        )
 
     @property
     def iterations(self) -> int:
@@ -55,7 +74,7 @@ class RecurrentNetwork(ConfiguredNetwork):
 class FeedbackClassifier(RecurrentNetwork):
     """Figure 2 of the paper."""
 
-    config: FeedbackConfig
+    SETTINGS = (*RecurrentNetwork.SETTINGS, "head_width")
 
     def setup(self) -> None:
         config = self.config

@@ -4,8 +4,7 @@ import flax.linen as nn
 import jax
 
 from fbjax.errors import require
-from fbjax.networks.architecture import Architecture, family_config
-from fbjax.networks.feedback.config import FeedbackConfig
+from fbjax.networks.architecture import Architecture
 from fbjax.networks.feedback.network import FeedbackClassifier
 from fbjax.networks.protocol import Prediction
 
@@ -17,9 +16,9 @@ class FeedbackNetwork(nn.Module):
     classes: int
 
     def setup(self) -> None:
-        config = family_config(self.architecture)
-        require(isinstance(config, FeedbackConfig), f"A FeedbackNetwork cannot be a {config.KIND}.")
-        self.steps = FeedbackClassifier(config, self.classes)  # type: ignore[arg-type]
+        network = self.architecture.network
+        require(network == "feedback", f"A FeedbackNetwork cannot be a {network}.")
+        self.steps = FeedbackClassifier(self.architecture, self.classes)
         nn.share_scope(self, self.steps)  # So that it takes a saved model's variables as they are.
 
     def __call__(

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from fbjax.layers.batch_norm import Iteration
 from fbjax.layers.resize import resize
-from fbjax.networks.feedback.config import RecurrentConfig
+from fbjax.networks.config import NetworkConfig
 
 
 def _mirror_at_odd(x: jax.Array, iteration: Iteration) -> jax.Array:
@@ -13,7 +13,7 @@ def _mirror_at_odd(x: jax.Array, iteration: Iteration) -> jax.Array:
 
 
 def view(
-    images: jax.Array, config: RecurrentConfig, iteration: Iteration, stride: int = 1
+    images: jax.Array, config: NetworkConfig, iteration: Iteration, stride: int = 1
 ) -> jax.Array:
     """What an iteration sees, with sides that are multiples of `stride`.
 

@@ -1,7 +1,6 @@
 import pytest
 
 import fbjax
-from fbjax.classification.datasets import format_1
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 
 CLASSES = ["crème_brûlée", "oak", "pie"]
@@ -75,8 +74,3 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
     (tmp_path / "groups.csv").write_text(PLAIN * 300_000, "utf-8")
     with pytest.raises(fbjax.DataError, match="limit of 10 MB"):
         read_taxonomy(tmp_path / "groups.csv", CLASSES)
-
-
-def test_a_run_of_the_first_release_keeps_the_groups_that_it_guessed(tmp_path):
-    (path := tmp_path / "groups.csv").write_text(",class,group\n0,2,a\n1,0,b\n2,1,a")
-    assert read_taxonomy(path, "012", format_1.taxonomy_pairs).parents == (0, 1, 0)

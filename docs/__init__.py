@@ -1,1 +1,0 @@
-"""The manual, and the program that draws its tables and figures."""

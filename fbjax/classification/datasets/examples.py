@@ -1,0 +1,153 @@
+"""Images to evaluate or calibrate a trained model, with their labels among its classes."""
+
+import collections
+import itertools
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fbjax.classification.datasets.csv_table import fold
+from fbjax.classification.datasets.labels_file import list_from_labels
+from fbjax.classification.datasets.layout import (
+    check_source,
+    list_class_folders,
+    without_validation,
+)
+from fbjax.data.array_cache import image_key
+from fbjax.data.framing import Framing
+from fbjax.data.image_files import display_name
+from fbjax.data.inputs import Images, each_item, fitted_images, readable_files
+from fbjax.errors import DataError, some_of
+from fbjax.paths import local_path
+
+_log = logging.getLogger(__name__)
+Labels = Sequence[int | str] | np.ndarray | str | os.PathLike
+
+
+class Example(NamedTuple):
+    """uint8 [size, size, 3], its `image_key`, and its class's index and its file, if known."""
+
+    image: np.ndarray
+    key: int
+    label: int | None
+    file: str | None
+
+
+class Examples(NamedTuple):
+    """`each` reads the images as it goes, and adds to `skipped` a line on each that it cannot."""
+
+    each: Iterator[Example]
+    skipped: list[str]
+
+
+def _find_classes(names: Iterable[str], classes: Sequence[str]) -> dict[str, int]:
+    """Letter case and underscores may differ, if only one class then fits."""
+    exact = {display_name(name): label for label, name in enumerate(classes)}
+    folded = collections.defaultdict(list)
+    for name, label in exact.items():
+        folded[fold(name)].append(label)
+    found = {x: [exact[x]] if x in exact else folded[fold(x)] for x in set(names)}
+    return {name: labels[0] for name, labels in found.items() if len(labels) == 1}
+
+
+def _of_files(labels: dict[Path, Any], framing: Framing, skipped: list[str]) -> Examples:
+    files = readable_files(labels, framing, skipped)
+    return Examples(
+        (Example(image, image_key(image), labels[x], str(x)) for x, image in files), skipped
+    )
+
+
+def maybe_labelled(files: Iterable[Path], classes: Sequence[str], framing: Framing) -> Examples:
+    """The files, each once. They have labels if every one lies in a folder named for a class."""
+    once = {os.path.realpath(path): path for path in files}.values()
+    folders = {x: display_name(Path(os.path.abspath(x)).parent.name) for x in once}
+    known = _find_classes(folders.values(), classes)
+    unknown = sorted(set(folders.values()) - known.keys())
+    if len(known) > 1 and not unknown:  # One folder may have a class's name by chance.
+        return _of_files({path: known[name] for path, name in folders.items()}, framing, [])
+    if len(known) > 1:
+        _log.warning(
+            "Warning: no labels are used, since these folders are not classes of the model: %s.",
+            some_of(unknown),
+        )
+    return _of_files(dict.fromkeys(folders), framing, [])
+
+
+def _of_folder(
+    source: Path, table: str | Path | None, classes: Sequence[str], framing: Framing
+) -> Examples:
+    check_source(source)
+    if not table and (test := without_validation(source)) != source:
+        _log.info("%s has several splits. Its test images are used.", source)
+        source = test
+    listing = list_from_labels(source, table, False) if table else list_class_folders(source)
+    splits = [x for x in ("test", "validation", "train") if listing.files.get(x)]
+    if not splits:
+        raise DataError(
+            f"{source} has no labelled images. Give it a folder for each class, or name a CSV "
+            "file of file and class as --labels."
+        )
+    if splits[1:]:
+        _log.info("%s has several splits. Its %s images are used.", source, splits[0])
+    for line in listing.left_out:
+        _log.warning("Left out: %s", line)
+
+    files = listing.files[splits[0]]
+    counts = collections.Counter(file.name for file in files)
+    known, indices = _find_classes(counts, classes), {str(i): i for i in range(len(classes))}
+    if table and not known and counts.keys() <= indices.keys():
+        _log.info("The labels in %s are read as the classes' indices, counted from 0.", table)
+        known = indices
+    if not known:
+        raise DataError(
+            f"The model knows none of the classes in {table or source} ({some_of(list(counts))}). "
+            f"Its own are {some_of(classes)}."
+        )
+    skipped = [
+        f"{count:,} image{'s' * (count > 1)} of {name}, which is not one of the model's classes."
+        for name, count in counts.items()
+        if name not in known
+    ]
+    return _of_files({x.path: known[x.name] for x in files if x.name in known}, framing, skipped)
+
+
+def _indices(labels: Any, classes: Sequence[str]) -> list[int]:
+    index: dict[Any, int] = {i: i for i in range(len(classes))}
+    index |= {display_name(name): i for i, name in enumerate(classes)}
+    given = [display_name(x) if isinstance(x, str) else x for x in np.asarray(labels, object).flat]
+    if unknown := [label for label in given if label not in index]:
+        raise DataError(f"The label {unknown[0]!r} is not one of this model's classes.")
+    return [index[label] for label in given]
+
+
+def in_order(images: Images, labels: Sequence[int] | None, framing: Framing) -> Examples:
+    """Any images, with a label for each or with none. One that cannot be read is an error."""
+
+    def each() -> Iterator[Example]:
+        named, items = itertools.tee(each_item(images))
+        files = (str(item) if isinstance(item, Path) else None for item in named)
+        given, count = iter(labels or ()), 0
+        for file, image in zip(files, fitted_images(items, framing), strict=True):
+            count += 1
+            if labels is None or count <= len(labels):
+                yield Example(image, image_key(image), next(given, None), file)
+        if labels is not None and count != len(labels):
+            raise DataError(f"Each image needs one label, and there are {len(labels)} for {count}.")
+
+    return Examples(each(), [])
+
+
+def labelled(
+    images: Images, labels: Labels | None, classes: Sequence[str], framing: Framing
+) -> Examples:
+    """A folder of class folders, a folder and a CSV file, or any images and their labels."""
+    if labels is not None and (not isinstance(labels, str | os.PathLike) or labels in classes):
+        return in_order(images, _indices(labels, classes), framing)
+    if not isinstance(images, str | os.PathLike):
+        raise DataError("These images need a list of labels. Pass one, or a labelled folder.")
+    table = None if labels is None else os.fspath(labels)
+    return _of_folder(local_path(os.fspath(images)), table, classes, framing)

@@ -1,0 +1,112 @@
+"""A classification data set."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.framing import Framing
+from fbjax.data.image_set import ImageSet
+from fbjax.data.pixels import PixelFormat
+from fbjax.errors import DataError, some_of
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageData:
+    """A classification data set.
+
+    Attributes:
+      fingerprint: Changes when the data does, so that a run is never resumed on other data.
+        Without one, a run checks the classes, the labels and a sample of the images.
+      skipped: One message for each file, or set of files, that was left out.
+      stretched: Whether the images were stretched to squares, and not cropped.
+      framing: How a loader made squares of the images.
+      validation: The data's own validation split. Without one, training holds some images out.
+    """
+
+    name: str
+    train: ImageSet
+    test: ImageSet
+    taxonomy: Taxonomy
+    _: dataclasses.KW_ONLY
+    fingerprint: str = ""
+    skipped: tuple[str, ...] = ()
+    stretched: bool = False
+    framing: Framing | None = None
+    validation: ImageSet | None = None
+
+    def __post_init__(self) -> None:
+        classes = len(self.taxonomy.class_names)
+        shapes = {}
+        for split, images in self._splits().items():
+            if not len(labels := images.labels):
+                raise DataError(f"{self.name} has no {split} images. Each class needs a few.")
+            if labels.min() < 0 or labels.max() >= classes:
+                raise DataError(f"{self.name} has {split} labels outside 0 to {classes - 1}.")
+            shapes[split] = list(images.read(np.arange(1)).shape[1:])
+            if shapes[split] != shapes["training"]:
+                raise DataError(
+                    f"{self.name} has training images of {shapes['training']} and {split} images "
+                    f"of {shapes[split]}. Resize them to one size."
+                )
+
+    def _splits(self) -> dict[str, ImageSet]:
+        given = {} if self.validation is None else {"validation": self.validation}
+        return {"training": self.train, **given, "test": self.test}
+
+    def facts(self) -> dict[str, Any]:
+        """What a run records of its data, so that it can say later what has changed."""
+        classes = self.taxonomy
+        return {
+            "classes": list(classes.class_names),
+            "groups": [
+                f"{x} in {classes.group_names[y]}"
+                for x, y in zip(classes.class_names, classes.parents, strict=False)
+            ],
+            **{f"number of {split} images": len(x) for split, x in self._splits().items()},
+            "image size": self.train.read(np.arange(1)).shape[1],
+        }
+
+    def describe(self, train: int, validation: int, calibration: int) -> str:
+        """The classes, and the number of images in each split of a run."""
+        names, groups = self.taxonomy.class_names, len(self.taxonomy.group_names)
+        parts = f"{train:,} to fit"
+        if validation and self.validation is None:
+            parts += f", {validation:,} for validation"
+        parts += f", {calibration:,} for calibration" if calibration else ""
+        parts = f" ({parts})" if train < len(self.train) else ""
+        return (
+            f"{self.name} has {len(names):,} classes{f' in {groups:,} groups' if groups else ''}: "
+            f"{some_of(names, 20)}.\nImages: {len(self.train):,} training{parts}, "
+            + ("" if self.validation is None else f"{validation:,} validation, ")
+            + f"{len(self.test):,} test."
+        )
+
+    def regrouped(self, taxonomy: Taxonomy) -> "ImageData":
+        """The same images and classes in other groups."""
+        groups = hashlib.sha256(ascii((taxonomy.group_names, taxonomy.parents)).encode())
+        fingerprint = f"{self.fingerprint}+{groups.hexdigest()[:8]}"
+        return dataclasses.replace(self, taxonomy=taxonomy, fingerprint=fingerprint)
+
+    def framed(self, framing: Framing) -> "ImageData":
+        """Records how the images were made square."""
+        return dataclasses.replace(self, framing=framing, stretched=framing.stretch)
+
+    def pixel_format(self, mean: tuple[float, ...], deviation: tuple[float, ...]) -> PixelFormat:
+        """The input of a model that is trained on these images."""
+        size = self.train.read(np.arange(1)).shape[1]
+        framing = self.framing if self.framing and self.framing.size == size else Framing(size=size)
+        framing = dataclasses.replace(framing, stretch=self.stretched)
+        return PixelFormat(**vars(framing), mean=mean, deviation=deviation)
+
+
+def sampled_fingerprint(data: ImageData) -> str:
+    """Identifies data by its classes, its labels and about a hundred images of each split."""
+    classes = data.taxonomy
+    digest = hashlib.sha256(ascii((classes.class_names, classes.parents)).encode())
+    for split in data._splits().values():
+        sample = split.read(np.arange(0, len(split), max(len(split) // 100, 1)))
+        digest.update(np.asarray(split.labels, "<i4").tobytes() + np.asarray(sample).tobytes())
+    return digest.hexdigest()[:16]

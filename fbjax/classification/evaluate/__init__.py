@@ -1,0 +1,1 @@
+"""Scoring and calibrating a classifier, whatever trained it."""

@@ -1,0 +1,145 @@
+"""What a model said of labelled images at each iteration, in a few numbers for each."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypedDict
+
+import chex
+import jax
+import numpy as np
+import scipy  # It loads `special` when that is first used, which a prediction never does.
+
+from fbjax.classification.datasets.examples import Example
+from fbjax.classification.taxonomy import Taxonomy
+from fbjax.early_exit.rules import Policy
+from fbjax.early_exit.runtime import Runtime
+from fbjax.early_exit.scheduler import by_image
+from fbjax.early_exit.scoring import Outcomes
+
+_NO_PIXELS = np.zeros(0, np.uint8)
+
+
+def compliance(fine_right: np.ndarray, coarse_right: np.ndarray) -> np.ndarray:
+    """Section 4.2.3: P(coarse right | fine wrong) over the last axis; 1 with no fine mistake."""
+    chex.assert_equal_shape([fine_right, coarse_right])
+    mistakes = (~fine_right).sum(-1)
+    rescued = (coarse_right & ~fine_right).sum(-1)
+    return np.where(mistakes > 0, rescued / np.maximum(mistakes, 1), 1.0)
+
+
+class Predictions(NamedTuple):
+    """The true `labels` [N], the most probable `classes` [T, N], and how those fared."""
+
+    labels: np.ndarray
+    classes: np.ndarray
+    in_top5: np.ndarray
+    outcomes: Outcomes
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, labels: np.ndarray, taxonomy: Taxonomy) -> "Predictions":
+        """Summarises probabilities [T, N, classes].
+
+        The coarse answer is the group of greatest summed probability (Eq. 5), which need not be
+        the group of the fine answer.
+        """
+        chex.assert_shape(probabilities, (None, len(labels), len(taxonomy.class_names)))
+        truth = np.take_along_axis(probabilities, labels[None, :, None], -1)
+        earlier = np.arange(probabilities.shape[-1]) < labels[:, None]  # Ties go as in `argmax`.
+        ahead = (probabilities > truth) | ((probabilities == truth) & earlier)
+        classes, coarse = probabilities.argmax(-1), taxonomy.coarse_probabilities(probabilities)
+        coarse_right = coarse.argmax(-1) == taxonomy.coarse_of[labels]
+        outcomes = Outcomes(probabilities.max(-1), classes == labels, coarse.max(-1), coarse_right)
+        return cls(labels, classes, ahead.sum(-1) < 5, outcomes)
+
+    @classmethod
+    def of_logits(cls, logits: Any, labels: np.ndarray, taxonomy: Taxonomy) -> "Predictions":
+        """Summarises logits [T, N, classes]."""
+        return cls.of(scipy.special.softmax(logits, -1), labels, taxonomy)
+
+    def metrics(self, prefix: str = "") -> dict[str, list[float]]:
+        """A share for each iteration, and the paired standard error of each gain in top-1."""
+        _, right, _, coarse_right = self.outcomes
+        gains = np.diff(right.astype(float), axis=0)
+        found = {
+            "top1": right.mean(-1),
+            "top5": self.in_top5.mean(-1),
+            "coarse_top1": coarse_right.mean(-1),
+            "compliance": compliance(right, coarse_right),
+            "top1_gain_error": gains.std(-1) / np.sqrt(max(len(self.labels) - 1, 1)),
+        }
+        return {prefix + name: x.tolist() for name, x in found.items()}
+
+
+def predict_examples(
+    runtime: Runtime, taxonomy: Taxonomy, examples: Iterator[Example]
+) -> tuple[Predictions | None, list[Example]]:
+    """Runs every iteration. An example without a label takes the last one's class for it.
+
+    Returns:
+      None if there is no example, and the examples without their pixels.
+    """
+    examples, ahead = itertools.tee(examples)
+    every, parts, done = Policy(tuple(range(len(runtime.costs.macs)))), [], list[Example]()
+    for part in by_image(runtime, (example.image for example in ahead), every):
+        probabilities, batch = (
+            np.array(part).swapaxes(0, 1),
+            [*itertools.islice(examples, len(part))],
+        )
+        given = np.array([example.label for example in batch])
+        labels = probabilities[-1].argmax(-1) if batch[0].label is None else given
+        parts.append(Predictions.of(probabilities, labels, taxonomy))
+        done += (example._replace(image=_NO_PIXELS) for example in batch)
+    return jax.tree.map(lambda *each: np.concatenate(each, -1), *parts) if parts else None, done
+
+
+class ClassScore(TypedDict):
+    """`top1` is the class's recall. A share of no images is None."""
+
+    name: str
+    images: int
+    top1: float | None
+    precision: float | None
+
+
+class Confusion(TypedDict):
+    """How many images of the class `truth` were taken for `name`."""
+
+    truth: str
+    name: str
+    count: int
+
+
+def class_scores(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) -> list[ClassScore]:
+    """Each class that occurs or was named, weakest first."""
+    images, named, right = (
+        np.bincount(x, minlength=len(names)).tolist()
+        for x in (labels, found, found[found == labels])
+    )
+    scores = [
+        ClassScore(
+            name=name,
+            images=total,
+            top1=hits / total if total else None,
+            precision=hits / calls if calls else None,
+        )
+        for name, total, calls, hits in zip(names, images, named, right, strict=True)
+        if total or calls
+    ]
+    return sorted(scores, key=lambda x: (x["top1"] is None, x["top1"], -x["images"]))
+
+
+def confusions(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) -> list[Confusion]:
+    """Every kind of mistake, commonest first."""
+    wrong = labels != found
+    counts = collections.Counter(sorted(zip(labels[wrong], found[wrong], strict=True)))
+    return [
+        Confusion(truth=names[truth], name=names[name], count=count)
+        for (truth, name), count in counts.most_common()
+    ]
+
+
+def most_confident_mistakes(right: np.ndarray, confidences: np.ndarray) -> np.ndarray:
+    """The positions of all mistakes. The first are often wrong labels."""
+    wrong = np.flatnonzero(~right)
+    return wrong[np.argsort(-confidences[wrong], kind="stable")]

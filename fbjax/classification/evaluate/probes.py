@@ -1,0 +1,85 @@
+"""Looks inside a trained classifier, for the report: the paper's Figures 7 and 8, and its mistakes.
+
+The images and classes of the figures depend on the data alone, so runs can stand side by side.
+"""
+
+import json
+
+import numpy as np
+from PIL import Image
+
+from fbjax.classification.evaluate.predictions import Predictions, most_confident_mistakes
+from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.image_set import ImageSet
+
+_QUERIES, _CLASSES, _PER_CLASS, _THUMBNAIL = 5, 5, 20, 64
+_MISTAKES = 12
+
+
+def _directions(features: np.ndarray) -> np.ndarray:
+    """Centred and of unit length at each depth, so that depths differ by more than their scale."""
+    centred = features - features.mean(1, keepdims=True)
+    return centred / np.maximum(np.linalg.norm(centred, axis=-1, keepdims=True), 1e-12)
+
+
+def neighbours(features: np.ndarray, images: ImageSet, taxonomy: Taxonomy) -> dict[str, np.ndarray]:
+    """Figure 7: a few queries, and the nearest other image by the features [T, N, C] of each depth.
+
+    Returns:
+      Arrays [query, 1 + T], of which column 0 is the query. A neighbour's kinship is 2 if it has
+      the query's class, 1 if only its group, and otherwise 0.
+    """
+    queries, directions = (
+        np.random.RandomState(0).permutation(len(images))[:_QUERIES],
+        _directions(features),
+    )
+    likeness = directions[:, queries] @ directions.swapaxes(1, 2)
+    likeness[:, np.arange(len(queries)), queries] = -np.inf
+    shown = np.column_stack([queries, likeness.argmax(-1).T])
+    pixels, labels = images.read(shown.ravel()), images.labels[shown]
+    spacing, groups = -(-pixels.shape[1] // _THUMBNAIL), taxonomy.coarse_of[labels]
+    return {
+        "neighbour_images": pixels.reshape(*shown.shape, *pixels.shape[1:])[
+            :, :, ::spacing, ::spacing
+        ],
+        "neighbour_labels": labels,
+        "neighbour_kinship": (labels == labels[:, :1]).astype(int) + (groups == groups[:, :1]),
+    }
+
+
+def timed_tsne(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Figure 8: one embedding [T, n, 2] of a few classes' images at all depths together."""
+    from sklearn.manifold import TSNE  # Slow to import.
+
+    classes = np.random.RandomState(0).permutation(np.unique(labels))[:_CLASSES]
+    chosen = np.concatenate([np.flatnonzero(labels == label)[:_PER_CLASS] for label in classes])
+    points = _directions(features)[:, chosen].reshape(-1, features.shape[-1])
+    if len(chosen) < 4:
+        return {}
+    tsne = TSNE(perplexity=min(30, len(points) / 4), init="random", max_iter=500, random_state=0)
+    embedded = tsne.fit_transform(points).reshape(len(features), len(chosen), 2)
+    return {"tsne_points": embedded, "tsne_labels": labels[chosen]}
+
+
+def mistakes(predictions: Predictions, images: ImageSet) -> dict[str, np.ndarray]:
+    """Each image's label and last answer, and the most confident mistakes."""
+    found, confidences = predictions.classes[-1], predictions.outcomes.fine_confidence[-1]
+    arrays = {"test_labels": images.labels, "test_answers": found}
+    if not len(shown := most_confident_mistakes(found == images.labels, confidences)[:_MISTAKES]):
+        return arrays
+    side = min((pixels := images.read(shown)).shape[1], 2 * _THUMBNAIL)
+    arrays["mistake_images"] = np.array([Image.fromarray(x).resize((side, side)) for x in pixels])
+    arrays |= {"mistake_positions": shown, "mistake_confidences": confidences[shown]}
+    if images.files is not None:
+        text = json.dumps(images.files[shown].tolist())  # Orbax saves no strings.
+        arrays["mistake_files"] = np.frombuffer(text.encode(), np.uint8)
+    return arrays
+
+
+def samples(
+    features: np.ndarray, predictions: Predictions, images: ImageSet, taxonomy: Taxonomy
+) -> dict[str, np.ndarray]:
+    """What the report needs for both figures, and to show what goes wrong."""
+    features = np.asarray(features, np.float32)
+    figures = neighbours(features, images, taxonomy) | timed_tsne(features, images.labels)
+    return figures | mistakes(predictions, images)

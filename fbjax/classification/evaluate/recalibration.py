@@ -1,0 +1,52 @@
+"""Changing the calibration of a saved classifier, so that nothing can be lost."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from fbjax.classification.classifier import Classifier
+from fbjax.classification.saved import pack_calibration, unpack_calibration
+from fbjax.errors import require
+from fbjax.paths import local_path
+from fbjax.storage.bundles import is_bundle, require_replaceable, write_model
+from fbjax.storage.files import REPLACED
+from fbjax.storage.locks import RUN_LOCK, locked
+from fbjax.storage.models import is_shipped, load_as, locate, read_model
+
+_PREVIOUS = "previous_calibration"
+
+
+def _lock_of(folder: Path) -> Path:
+    """In a run's folder, this is the lock that training holds."""
+    in_run = folder.name == "model" and (folder.parent / "settings.json").exists()
+    return folder.with_name(RUN_LOCK if in_run else f".{folder.name}.lock")
+
+
+@contextlib.contextmanager
+def updating(name: str, out: str = "", undo: bool = False) -> Iterator[tuple[Classifier, Path]]:
+    """Yields a model to calibrate and where it will be saved, and then saves it.
+
+    The calibration that it had is kept beside the new one. With `undo`, the two change places.
+
+    Args:
+      out: Save there, and leave the model as it is.
+    """
+    folder = locate(name)
+    require(out or not is_shipped(folder), f"{name} is part of fbjax. Give --out, for your copy.")
+    target = local_path(out) if out else Path(str(folder).removesuffix(REPLACED))
+    require(not is_shipped(target), f"{target} is part of fbjax. Choose another --out.")
+    require_replaceable(target)
+    with locked(_lock_of(target.resolve()), f"Another command is writing {target}. Let it end."):
+        bundle, folder = read_model(name, Classifier)
+        model = Classifier._restore(bundle, folder, None)
+        if is_bundle(target) and target.resolve() != folder.resolve():
+            held = load_as(Classifier, target)
+            same = held.weights_checksum == model.weights_checksum
+            require(same, f"{target} holds another model. Choose a new folder for --out.")
+        previous = pack_calibration(model.calibration)
+        require(_PREVIOUS in bundle.parts or not undo, f"{name} has no earlier calibration.")
+        earlier = unpack_calibration(bundle.parts[_PREVIOUS]) if undo else None
+        yield model, target
+        if undo:
+            model.calibration = earlier
+        write_model(target, model.to_bundle()._replace(parts={_PREVIOUS: previous}))

@@ -1,0 +1,1 @@
+"""A classifier as ONNX files, and what runs them without JAX."""

@@ -1,0 +1,168 @@
+"""A classifier as ONNX files, with a script that runs them one iteration at a time."""
+
+import contextlib
+import functools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import jax
+import jax.extend
+import numpy as np
+
+from fbjax.classification.classifier import Classifier
+from fbjax.classification.export.onnx_graph import OPSET, SharedWeights, to_graph
+from fbjax.data.array_cache import content_key
+from fbjax.early_exit.promises import Request
+from fbjax.errors import StorageError, require
+from fbjax.networks.protocol import distinct_steps, predict_step
+from fbjax.paths import local_path
+from fbjax.runtime import tuned_jit
+from fbjax.storage.bundles import DamagedError, read_json, to_json
+from fbjax.storage.files import replacing, write_synced
+
+_SCRIPT = Path(__file__).with_name("predict.py")
+_LITE = "fbjax_lite"  # Under its own name, the copy would hide an installed fbjax, or be hidden.
+_WEIGHTS = "weights.bin"
+
+
+def _sources() -> dict[str, bytes]:
+    """predict.py and every module of fbjax that it needs, changed in the package's name alone."""
+    found, waiting = {}, {"predict.py": _SCRIPT}
+    while waiting:
+        name, path = waiting.popitem()
+        found[name] = text = path.read_text("utf-8")
+        for module in re.findall(r"^ *from fbjax\.([\w.]+) import", text, re.MULTILINE):
+            if (copy := f"{_LITE}/{(file := module.replace('.', '/') + '.py')}") not in found:
+                waiting[copy] = _SCRIPT.parents[2] / file
+    packages = {f"{x}/__init__.py": "" for name in found for x in PurePosixPath(name).parents[:-1]}
+    sources = sorted((found | packages).items())
+    return {name: text.replace("from fbjax.", f"from {_LITE}.").encode() for name, text in sources}
+
+
+def _earlier_graphs(folder: Path, sources: Mapping[str, bytes]) -> list[str]:
+    """Those of an export that is already there. Whatever else is in the way is an error."""
+    in_the_way = f"Exporting to {folder} would overwrite %s. Move that, or choose another folder."
+    facts: dict[str, Any] = {"graphs": [], "sources": {}}
+    try:
+        if folder.is_file() or (folder / "model.json").exists():
+            facts = read_json(folder / "model.json")
+        count, written = len(facts["graphs"]), facts["sources"]
+    except (DamagedError, KeyError):
+        raise StorageError(in_the_way % "something else") from None
+    for name in (name for name in sources if (folder / name).exists()):
+        ours = (written.get(name), content_key(sources[name]))
+        if content_key((folder / name).read_bytes()) not in ours:
+            raise StorageError(in_the_way % f"a {name} of your own")
+    if (folder / _WEIGHTS).exists() and not (
+        "weights" in facts or (folder / "predict.py").exists()
+    ):
+        raise StorageError(in_the_way % f"another {_WEIGHTS}")
+    return list(map(_graph_name, range(count)))
+
+
+def _graph_name(index: int) -> str:
+    return f"iteration{index + 1}.onnx"
+
+
+def _replace_files(folder: Path, files: dict[str, bytes], earlier: list[str]) -> None:
+    """Writes every new file before any earlier one goes, so that a full disk loses nothing."""
+    with contextlib.ExitStack() as renames:  # They happen at its end, the last file's first.
+        for name, content in reversed(files.items()):
+            write_synced(renames.enter_context(replacing(folder / name)), content)
+        for name in ("model.json", *earlier):  # It must never list a mixture.
+            (folder / name).unlink(missing_ok=True)
+
+
+def _graphs(model: Classifier) -> Iterator[Any]:
+    """One graph for each distinct step. The state is the images and the carry."""
+    network, size = model.network.for_export(), model.pixels.size
+    variables = jax.tree.map(jax.numpy.asarray, model.variables)
+    count = distinct_steps(network) if network.iterations > 1 else 1
+
+    def step(index: int, state: Any, iteration: Any) -> tuple[jax.Array, Any]:
+        images, carry = state if index else (state, None)
+        shared = index == network.repeats_from
+        carry, logits = predict_step(
+            network,
+            variables,
+            carry,
+            model.pixels.normalize(images),
+            iteration[0] - 1 if shared else index,
+        )
+        goes_on = shared or index + 1 < count
+        return jax.nn.softmax(logits), (images, carry) if goes_on else None
+
+    def on_flat_state(index: int, structure: Any, *inputs: jax.Array) -> list[jax.Array]:
+        iteration, *arrays = inputs if index else (None, *inputs)
+        return jax.tree.leaves(step(index, structure.unflatten(arrays), iteration))
+
+    state: Any = np.random.RandomState(0).randint(0, 256, (1, size, size, 3), np.uint8)
+    for index in range(count):
+        arrays, structure = jax.tree.flatten(state)
+        iteration = np.array([index + 1], np.int32)
+        inputs = {"iteration": iteration} if index else {}
+        inputs |= {f"state_{i}" if index else "images": x for i, x in enumerate(arrays)}
+        probabilities, state = jax.device_get(
+            tuned_jit(step, static_argnums=0)(index, state, iteration)
+        )
+        outputs = {"probabilities": probabilities}
+        outputs |= {f"next_state_{i}": x for i, x in enumerate(jax.tree.leaves(state))}
+        function = functools.partial(on_flat_state, index, structure)
+        yield to_graph(function, inputs, outputs, unbatched=["iteration"])
+
+
+def export_onnx(
+    model: Classifier,
+    folder: str | Path,
+    *,
+    max_drop: float | None = None,
+    min_accuracy: float | None = None,
+    max_macs: float | None = None,
+    confidence: float = 0.9,
+    on_average: bool = False,
+    min_confidence: float | None = None,
+) -> None:
+    """Writes ONNX graphs for any batch size, their weights, model.json, and predict.py's code.
+
+    The script answers as `classify` does with these options, and needs no JAX.
+
+    Iteration t runs the t-th of `graphs`, or the last if there are fewer. The first takes uint8
+    `images`. The others take `iteration` (int32 [1]: 2 for the second) and `state_0`, `state_1`,
+    and so on. Each gives `probabilities`, then the next state's arrays in that order, if another
+    iteration can follow. A built-in network computes in float32.
+    """
+    require(isinstance(model, Classifier), "Only a classifier can be exported.")
+    request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs)
+    policy, folder, pixels = model.policy(request), local_path(folder), model.pixels
+    sources, weights = _sources(), SharedWeights(_WEIGHTS)
+    earlier = _earlier_graphs(folder, sources)
+    with jax.default_matmul_precision("highest"):  # As ONNX Runtime computes, on any device.
+        graphs = {_graph_name(i): weights.take_from(x) for i, x in enumerate(_graphs(model))}
+    facts = {
+        "graphs": list(graphs),
+        "weights": _WEIGHTS,
+        "opset": OPSET,
+        "iterations": model.network.iterations,
+        "macs": model.macs,
+        "later_macs": model.runtime.later_macs if model.network.iterations > 1 else None,
+        "skippable": model.network.skippable,
+        "image_size": pixels.size,
+        "stretch": pixels.stretch,
+        "window": pixels.window,
+        "resample": pixels.resample,
+        "decode_at_least": pixels.decode_at_least,
+        "options": {k: x for k, x in request._asdict().items() if x is not None},
+        "promise": policy.promise,
+        "run": [t + 1 for t in policy.iterations],
+        "stop_at": policy.stop_at if math.isfinite(policy.stop_at) else None,
+        "answer_at": policy.answer_at,
+        "class_names": model.class_names,
+        "group_names": model.taxonomy.group_names,
+        "parents": model.taxonomy.parents,
+        "sources": {name: content_key(source) for name, source in sources.items()},
+    }
+    files = {**sources, _WEIGHTS: bytes(weights.content), **graphs}
+    _replace_files(folder, files | {"model.json": to_json(facts).encode()}, earlier)

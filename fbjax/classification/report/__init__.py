@@ -1,0 +1,1 @@
+"""A classifier's scores as text, tables and figures."""

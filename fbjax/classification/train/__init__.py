@@ -1,0 +1,1 @@
+"""Fitting a classifier: from scratch, or over a pretrained backbone."""

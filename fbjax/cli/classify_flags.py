@@ -1,0 +1,46 @@
+"""The options of `Classifier.classify`, as flags."""
+
+from typing import Any
+
+from fbjax.cli.command import Command
+from fbjax.errors import require
+
+MODELS = "A run's folder, a saved model, imagenet or cifar100"
+_FLAGS = {
+    "max_drop": "Stop early on easy images, losing at most this accuracy, such as 0.01.",
+    "on_average": "Promise --max_drop on average only, which needs fewer calibration images.",
+    "min_confidence": "Stop at this probability, such as 0.8, with no promise.",
+    "min_accuracy": "Give the class, else its group, else nothing, to be right this often.",
+    "confidence": "The chance that the promises hold; 0.9 by default.",
+    "max_macs": "The most multiply-adds to spend on an image.",
+    "deadline": "Seconds for each 1024 images, with compiling.",
+}
+
+
+def define(command: Command) -> None:
+    """Adds the flags."""
+    for name, description in _FLAGS.items():
+        kind, default = (bool, False) if name == "on_average" else (float, None)
+        command.flag(name, kind, default, description)
+
+
+def define_precision(command: Command) -> None:
+    """Adds the flag for `Classifier.with_precision`."""
+    command.flag("precision", str, "", "bfloat16 can be faster, and changes a few answers.")
+
+
+def given(command: Command) -> dict[str, Any]:
+    """Those that the user set, as keyword arguments."""
+    return {name: x for name, x in command.present().items() if name in _FLAGS}
+
+
+def without_deadline(command: Command) -> dict[str, Any]:
+    """`given`, for a result that must hold on any machine."""
+    options = given(command)
+    require("deadline" not in options, "What --deadline allows varies by machine. Use --max_macs.")
+    return options
+
+
+def written(options: dict[str, Any]) -> str:
+    """Keyword arguments as flags."""
+    return " ".join(f"--{k}" if x is True else f"--{k}={x:g}" for k, x in options.items())

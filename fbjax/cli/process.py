@@ -1,0 +1,66 @@
+"""Running a command as the whole process: Ctrl-C, logging, JAX's caches and short errors."""
+
+import itertools
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from fbjax.errors import FbjaxError, StoppedError
+
+HELP = {"-h", "--help", "--helpfull"}
+
+
+def asks_for_help(arguments: Sequence[str]) -> bool:
+    """Whether a flag for help comes before any `--`."""
+    return not HELP.isdisjoint(itertools.takewhile("--".__ne__, arguments))
+
+
+def _quit_at_once(number: int, frame: object) -> None:
+    os._exit(128 + number)
+
+
+def quit_on_ctrl_c() -> None:
+    """Until `run`, Ctrl-C ends the process with no traceback. Imports have nothing to save."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _quit_at_once)
+
+
+def _set_up_jax() -> None:
+    from fbjax import runtime, trace_cache
+
+    if not runtime.has_accelerator_plugin():  # There, many threads would queue for one heap.
+        runtime.keep_freed_memory()
+    runtime.cache_compilations()
+    trace_cache.enable()
+
+
+def run(main: Callable[[list[str]], int | None], arguments: list[str] | None = None) -> None:
+    """Runs a command as the whole process. A user's mistake is printed without a traceback."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not asks_for_help(arguments):  # The daily commands give their help without importing JAX.
+        _set_up_jax()
+    log = logging.getLogger("fbjax")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises.
+    try:
+        if signal.getsignal(signal.SIGINT) is _quit_at_once:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        status = main(arguments)
+        sys.stdout.flush()
+    except StoppedError as stopped:
+        print(stopped, file=sys.stderr)
+        sys.exit(128 + stopped.signal)
+    except FbjaxError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:  # A folder without permission, or a drive that has gone.
+        sys.exit(f"Error: {error}")
+    sys.exit(status)

@@ -1,0 +1,197 @@
+"""What the training commands share: presets, a run's folder, and several hosts."""
+
+import collections
+import copy
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fbjax.classification.report.overview import exits_table
+from fbjax.classification.train.pretrained.settings import PretrainedSettings
+from fbjax.cli import hosts
+from fbjax.cli.command import Command
+from fbjax.cli.presets import expand, preset_names
+from fbjax.errors import SettingsError, require, some_of
+from fbjax.networks.architecture import Architecture, warn_of_ignored
+from fbjax.paths import local_path
+from fbjax.report.saved_run import SavedRun
+from fbjax.settings import flatten, from_flat
+from fbjax.tasks import report_section
+from fbjax.training.run_folder import check_settings, read_record
+from fbjax.training.run_settings import RunSettings
+from fbjax.training.sharding import ask_primary, is_primary, on_primary
+from fbjax.training.supervised import SupervisedSettings
+
+_log = logging.getLogger(__name__)
+_PAPER_FLAGS = {"network", "stack", "iterations", "cell", "skip", "curriculum", "length"}
+
+
+class TrainingCommand(Command):
+    """Turns flags into settings.
+
+    Args:
+      kind: The class of the settings.
+      default_preset: Applies first, unless a preset or a flagfile describes the model.
+      presets: How the names begin of the presets that suit the command. If `photos` is among
+        them, --backbone chooses `PretrainedSettings` in the place of `kind`.
+      source: The help for --source, if the command reads data.
+
+    Attributes:
+      given: The flags that the user gave, and not a preset, with their values.
+    """
+
+    def __init__(
+        self,
+        usage: str | None,
+        kind: type[RunSettings],
+        default_preset: str,
+        presets: tuple[str, ...],
+        source: str = "",
+    ):
+        super().__init__(usage)
+        self.kind, self.presets = kind, preset_names(presets)
+        self.default_preset = self._from_scratch = default_preset
+        self.given: dict[str, Any] = {}
+        self._help["preset"] = f"Packaged flags: {', '.join(self.presets)}."
+        self._help["flagfile"] = (
+            "A file of flags, one on each line. Later flags override earlier ones."
+        )
+        self.flag("workdir", str, "", "The run's folder. The same command again resumes it.")
+        if source:
+            self.flag("source", str, "", source)
+            self.flag("data_dir", str, "", "The cache; by default ~/tensorflow_datasets.")
+        if "photos" in presets:
+            self.flag(
+                "backbone", str, "", "A pretrained model: its Hugging Face name, or its folder."
+            )
+        self.flags_for(kind)
+        if "photos" in presets:
+            self.flags_for(PretrainedSettings, detail=True)
+        self.flag("coordinator", str, "", "For several hosts: host 0's ADDRESS:PORT, or 'auto'.")
+        self.flag("hosts", int, None, "How many hosts there are.")
+        self.flag("host", int, None, "This host's number, from 0.")
+        self._detail = (self._detail - _PAPER_FLAGS) | {"coordinator", "hosts", "host"}
+
+    def _print_help(self, full: bool) -> None:
+        super()._print_help(full)
+        print("\nIn brackets: the value from the preset and flags. --noNAME turns a switch off.")
+        print(
+            "" if full else "--helpfull lists every flag of the model and its training.\n", end=""
+        )
+
+    def _set(self, arguments: Sequence[str]) -> list[str]:
+        expanded = list(expand(arguments, self.presets))
+        flags = [argument for argument, _ in expanded]
+        super()._set([argument for argument, own in expanded if own])
+        self.given, self._names_preset = self.present(), not all(own for _, own in expanded)
+        defining = "--widths=" if "widths" in self.values else "--regime="
+        from_files = collections.Counter(flags) - collections.Counter(arguments)
+        if self._names_preset or any(flag.startswith(defining) for flag in from_files):
+            return super()._set(flags)
+        default = self._from_scratch if "init_from" in self.given else self.default_preset
+        return super()._set(
+            [*self._flags_of("photos" if "backbone" in self.given else default), *flags]
+        )
+
+    def _flags_of(self, preset: str) -> list[str]:
+        return [flag for flag, _ in expand([f"--preset={preset}"], self.presets)]
+
+    def parse(self, arguments: Sequence[str], positional: str = "") -> list[str]:
+        """`positional` is a flag that may be given without its name."""
+        extra = super().parse(arguments)
+        if positional and not self.values[positional].value and extra:
+            self.values[positional].value = extra.pop(0)
+        require(not extra, f"Unexpected argument {extra[:1]}. Flags are written --name=value.")
+        require(self.values.workdir, "Give --workdir, a folder for the run.")
+        self.workdir = local_path(self.values.workdir)
+        return extra
+
+    def set_unless_given(self, values: Mapping[str, Any]) -> None:
+        """These replace a preset's values, but not the user's own flags."""
+        for name in values.keys() & {*self.values} - self.given.keys():
+            self.values[name].value, self.values[name].present = values[name], 1
+
+    def settings(self, values: Mapping[str, Any] | None = None) -> Any:
+        """Those that the flags give. What a preset sets for another family is left out."""
+        values = self.present() if values is None else values
+        if values.get("backbone"):
+            require(not values.get("init_from"), "Give --init_from or --backbone, and not both.")
+            return from_flat(PretrainedSettings, flatten(PretrainedSettings()) | dict(values))
+        ignored = []
+        if issubclass(self.kind, SupervisedSettings):
+            ignored = self.kind.ignored_by(values.get("network", Architecture.network))
+        taken = {
+            k: x for k, x in values.items() if k in self.given or k not in ignored or k == "network"
+        }
+        return from_flat(self.kind, taken)
+
+    def start(self) -> Any:
+        """Joins any other hosts, and returns the run's settings. It must precede any use of JAX."""
+        hosts.join(self.values.coordinator, self.values.hosts, self.values.host)
+        record = ask_primary(read_record, self.workdir, self.kind.TASK)
+        kept = self._take_saved_settings(record) if record else []
+        settings = self.settings()
+        self._warn_of_unused(settings)
+        on_primary(check_settings, self.workdir, settings)  # Before any data is prepared.
+        if kept:
+            _log.warning(
+                "Warning: %s keeps the %s that it began with.", self.workdir, some_of(kept)
+            )
+        return settings
+
+    def _take_saved_settings(self, record: Mapping[str, Any]) -> list[str]:
+        """A run that has begun keeps its own values, but for the flags that the user gives.
+
+        A preset may have changed since, and a run does not record which it had. So a preset that
+        the user names counts as the run's own if no other is nearer to its settings.
+
+        Returns:
+          The settings that this changes.
+        """
+        saved = {"backbone": "", **flatten(record["settings"])}
+        try:
+            own = self.settings(saved | self.given)
+        except SettingsError:  # The flags do not suit this run, which is refused later.
+            return []
+        kept = {k: x for k, x in flatten(own).items() if k not in (*self.given, *own.ignored())}
+
+        def differences(values: Mapping[str, Any]) -> list[str]:
+            defaults = flatten((PretrainedSettings if values.get("backbone") else self.kind)())
+            return [name for name in kept if values.get(name, defaults.get(name)) != kept[name]]
+
+        changed = differences(self.present())
+        if changed and self._names_preset:
+            other = copy.deepcopy(self)
+            for preset in self.presets:
+                other._set([f"--preset={preset}"])
+                if len(differences(other.present())) < len(changed):
+                    return []
+        size = {"image_size": x} if (x := record["facts"].get("image size")) else {}
+        self.set_unless_given({"backbone": "", **flatten(own), **size})
+        return changed
+
+    def _warn_of_unused(self, settings: Any) -> None:
+        own, given = flatten(settings), self.given.keys()
+        if isinstance(settings, PretrainedSettings):
+            others = {"image_size", *flatten(self.kind())} - own.keys()
+            for name in sorted(given & {*others, *settings.ignored()}):
+                cause = "with a backbone" if name in others else "without --adapter_ranks"
+                _log.warning("Warning: --%s has no effect %s.", name, cause)
+        elif isinstance(settings, SupervisedSettings):
+            stray = sorted(given & flatten(PretrainedSettings()).keys() - {"backbone", *own})
+            require(not stray, f"--{''.join(stray[:1])} needs --backbone, or --preset=photos.")
+            # Training warns of any value but the default.
+            unseen = (
+                x for x in settings.ignored() if x in given and own[x] == self.values[x].default
+            )
+            warn_of_ignored(unseen, settings.architecture.network)
+
+    def show_results(self) -> None:
+        """Prints the run's main figures, and where its report is."""
+        if is_primary():
+            run = SavedRun.read(self.workdir)
+            print(report_section(run.results["task"]).summary(run).text())
+            if run.results.get("early_exit") and (table := exits_table(run)).rows:
+                print(table.text())
+            print(f"Report: {os.path.abspath(self.workdir / 'report.html')}")

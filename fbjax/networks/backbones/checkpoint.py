@@ -1,0 +1,152 @@
+"""Reading a `transformers` or `timm` checkpoint: JSON and safetensors, and never code."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+
+from fbjax.errors import SettingsError, StorageError, require
+from fbjax.networks.backbones.family import BackboneConfig
+from fbjax.networks.backbones.hub import find_file
+from fbjax.networks.backbones.multiscale import MultiScaleConfig, head_params
+from fbjax.networks.registry import BACKBONE, families
+from fbjax.storage.arrays import flatten_by_name
+from fbjax.storage.files import cause_of
+
+_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By Pillow's numbers.
+_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, ZeroDivisionError)
+
+
+class Preprocessing(NamedTuple):
+    """What a backbone expects of its input. `PixelFormat` explains the fields."""
+
+    size: int
+    window: int
+    stretch: bool
+    resample: str
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+
+
+class Backbone(NamedTuple):
+    """A pretrained network.
+
+    Attributes:
+      head: The `kernel` and `bias` from its features to its own classes, if it has any.
+    """
+
+    config: BackboneConfig
+    params: dict[str, Any]
+    head: dict[str, np.ndarray] | None
+
+
+def _read_json(checkpoint: str, name: str, revision: str | None) -> dict[str, Any]:
+    path = find_file(checkpoint, name, revision)
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise StorageError(f"Cannot read {path}: {cause_of(error)}.") from error
+
+
+def _unsupported(checkpoint: str, cause: object) -> SettingsError:
+    cause = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
+    supported = ", or ".join(family.CHECKPOINTS for family in families(BACKBONE).values())
+    return SettingsError(f"{checkpoint} is not a supported backbone: {cause}. Use {supported}.")
+
+
+def _describe(checkpoint: str, revision: str | None) -> tuple[type[BackboneConfig], dict[str, Any]]:
+    """Its family and config.json. Any other model is refused before its weights are fetched."""
+    description = _read_json(checkpoint, "config.json", revision)
+    name, kind = description.get("architecture"), description.get("model_type")
+    if name and description.get("model_args"):
+        raise _unsupported(checkpoint, f"its model_args change timm's {name}")
+    for family in families(BACKBONE).values():
+        if family.reads(description):
+            return family, description
+    raise _unsupported(
+        checkpoint, f"it is timm's {name}" if name else f"its model_type is {kind!r}"
+    )
+
+
+def _to_255(values: Any) -> tuple[float, ...]:
+    return tuple((255 * np.broadcast_to(values, 3)).round(4).tolist())
+
+
+def _timm_preprocessing(given: Mapping[str, Any]) -> Preprocessing:
+    window, stretch = given["input_size"][-1], given.get("crop_mode") == "squash"
+    size = int(window / given["crop_pct"])
+    statistics = _to_255(given["mean"]), _to_255(given["std"])
+    return Preprocessing(size, window, stretch, given["interpolation"], *statistics)
+
+
+def _transformers_preprocessing(given: Mapping[str, Any]) -> Preprocessing:
+    def side(size: Any) -> int:
+        if isinstance(size, int):
+            return size
+        require(size.get("height") == size.get("width"), "its images are not square")
+        return size.get("shortest_edge") or size["height"]
+
+    size = side(given["size"])
+    window = side(given["crop_size"]) if given.get("do_center_crop") else size
+    stretch = isinstance(given["size"], int) or not given["size"].get("shortest_edge")
+    normalized = given.get("do_normalize", True)
+    statistics = (given["image_mean"], given["image_std"]) if normalized else (0, 1)
+    resample = _FILTERS[given.get("resample", 2)]
+    return Preprocessing(size, window, stretch, resample, *map(_to_255, statistics))  # type: ignore[arg-type]
+
+
+def read_preprocessing(checkpoint: str, revision: str | None = None) -> Preprocessing:
+    """How the checkpoint's makers prepare an image. `checkpoint` is a folder or a hub name."""
+    _, description = _describe(checkpoint, revision)
+    try:
+        if "architecture" in description:
+            return _timm_preprocessing(description["pretrained_cfg"])
+        return _transformers_preprocessing(
+            _read_json(checkpoint, "preprocessor_config.json", revision)
+        )
+    except _MALFORMED as error:
+        raise _unsupported(checkpoint, error) from error
+
+
+def _read_tensors(checkpoint: str, revision: str | None) -> dict[str, np.ndarray]:
+    path = find_file(checkpoint, "model.safetensors", revision)
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError) as error:
+        raise StorageError(
+            f"Cannot read {path.resolve()}: {cause_of(error)}. Download it again."
+        ) from error
+
+
+def read_backbone(checkpoint: str, revision: str | None = None) -> Backbone:
+    """The checkpoint's network, in float32."""
+    family, description = _describe(checkpoint, revision)
+    tensors = _read_tensors(checkpoint, revision)
+    try:
+        config, params = family.convert(description, tensors)
+        image = jax.ShapeDtypeStruct((1, config.stride, config.stride, 3), jnp.float32)
+        shapes = jax.eval_shape(config.build().init, jax.random.key(0), image)["params"]
+        wanted, found = (flatten_by_name(x) for x in (shapes, params))
+        for name in wanted | found:
+            fits = name in wanted and wanted[name].shape == found[name].shape
+            require(fits, f"the weights of {name} do not fit its config.json")
+    except _MALFORMED as error:
+        raise _unsupported(checkpoint, error) from error
+    if f"{(head := family.HEAD)}.weight" not in tensors:
+        return Backbone(config, params, None)
+    kernel = tensors[f"{head}.weight"].T  # A ViT's reads the class token alone, which comes first.
+    kernel = np.pad(kernel, [(0, config.features - len(kernel)), (0, 0)])
+    return Backbone(config, params, {"kernel": kernel, "bias": tensors[f"{head}.bias"]})
+
+
+def own_classifier(config: MultiScaleConfig, checkpoint: str, revision: str) -> dict[str, Any]:
+    """The parameters of the backbone, with the checkpoint's own head at every size."""
+    _, params, head = read_backbone(checkpoint, revision)
+    if head is None:
+        raise _unsupported(checkpoint, "it has no classes of its own")
+    return {"backbone": params, **head_params([(head["kernel"], head["bias"])] * len(config.sizes))}

@@ -1,0 +1,1 @@
+"""Saved models and runs: atomic writes, locks, checksummed bundles, and every migration."""

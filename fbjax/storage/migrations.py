@@ -1,0 +1,96 @@
+"""All that is known of earlier formats. Files are converted as they are read, never on disk.
+
+Format 1 had one flat `architecture`, and recorded less. Format 2 split a network's settings in
+two, and had one schema for the results over a backbone and another for the rest.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 3
+
+
+def _manifest(version: int, saved: dict[str, Any]) -> None:
+    if version < 2 and (config := saved.pop("architecture", None)):
+        saved["network"] = {"kind": config["network"], "config": config}
+    if version < 3 and "ignored" in (network := saved.get("network", {})):
+        kind = network["kind"].removesuffix("_hourglass")
+        config = {"network": kind, **network["config"], **network["ignored"]}
+        saved["network"] = {"kind": kind, "config": config}
+
+
+def _settings(version: int, saved: dict[str, Any]) -> None:
+    saved.setdefault("facts", {})
+
+
+def _results(version: int, saved: dict[str, Any]) -> None:
+    if version < 2 and "trace" in saved:
+        saved["trace_columns"] = ["List", "A", "B"]
+    if version < 3 and saved.get("task") == "classification" and "sizes" not in saved:
+        saved["trade_off"] = {"stateful": saved["trade_off"]} if "trade_off" in saved else {}
+        saved["early_exit"] = [{"state": True, **row} for row in saved.get("early_exit", ())]
+
+
+def _export(version: int, saved: dict[str, Any]) -> None:
+    if version < 3:
+        saved["sources"] = {"predict.py": saved.get("script_key")}
+
+
+_BY_FILE = {
+    "manifest.json": _manifest,
+    "settings.json": _settings,
+    "results.json": _results,
+    "model.json": _export,
+}
+
+
+def upgrade(path: Path, version: int, saved: dict[str, Any]) -> dict[str, Any]:
+    """A JSON file's values, changed in place to those of today's format."""
+    if migration := _BY_FILE.get(path.name):
+        migration(version, saved)
+    return saved
+
+
+def misplaced_index(arrays: Path) -> list[Path]:
+    """Under a path with `[`, format 1 wrote the arrays but not the index at the folder's top."""
+    return [] if (arrays / "manifest.ocdbt").exists() else [*arrays.glob("ocdbt.process_0/*")]
+
+
+def restore_taxonomy(cls: type, saved: Mapping[str, Any]) -> Any:
+    """A `Taxonomy`, past its check for repeated names. Format 1 had none, and models keep them."""
+    fields = ("class_names", "group_names")
+    taxonomy = cls(**{**saved, **{x: [*map(str, range(len(saved[x])))] for x in fields}})
+    for field in fields:
+        object.__setattr__(taxonomy, field, tuple(saved[field]))
+    return taxonomy
+
+
+def splits_alike(
+    version: int,
+    classes: Sequence[np.ndarray],
+    shares: Sequence[float],
+    held_out: Sequence[np.ndarray],
+    ranks: Sequence[int],
+) -> bool:
+    """Whether a run of this format held out the same images as today's would.
+
+    Format 1 rounded each class's share by itself, and took no notice of copies.
+
+    Args:
+      classes: The positions of each class's images, in the order in which they are held out.
+      shares, held_out: For validation and then calibration, the share and today's positions.
+      ranks: Those of all the images. Copies have one rank.
+    """
+    if version > 1:
+        return True
+    taken: list[set[int]] = [set() for _ in shares]
+    for members in classes:
+        left = members.tolist()
+        for share, part in zip(shares, taken, strict=True):
+            count = min(max(round(share * len(members)), share > 0), len(left) - 1)
+            part.update(left[:count])
+            left = left[count:]
+    return taken == [set(x.tolist()) for x in held_out] and len(set(ranks)) == len(ranks)

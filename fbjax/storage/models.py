@@ -1,0 +1,83 @@
+"""Finding and opening a shipped or a saved model, of whatever task."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self, TypeVar
+
+from fbjax.errors import SettingsError, StorageError
+from fbjax.paths import local_path
+from fbjax.storage.bundles import Bundle, is_bundle, read_bundle
+from fbjax.storage.files import being_replaced
+
+_SHIPPED = Path(__file__).parents[1] / "shipped"
+
+
+class Model(Protocol):
+    """What a task trains.
+
+    Attributes:
+      KIND: Its name in a manifest and in messages.
+    """
+
+    KIND: ClassVar[str]
+
+    @property
+    def weights_checksum(self) -> str:
+        """Identifies what was trained, whatever its calibration."""
+
+    def save(self, folder: str | Path) -> None:
+        """Writes a folder for `fbjax.load`."""
+
+    @classmethod
+    def _restore(cls, bundle: Bundle, folder: Path, code: Any, /) -> Self:
+        """Undoes `save`. `code` is a user's own network or problem, if they passed one."""
+
+
+M = TypeVar("M", bound=Model)
+
+
+class UnfinishedError(StorageError):
+    """A run has no model yet."""
+
+
+def is_shipped(folder: Path) -> bool:
+    """Whether a model's folder is part of fbjax."""
+    return _SHIPPED.resolve() in folder.resolve().parents
+
+
+def locate(model: str | Path) -> Path:
+    """The folder that holds a model."""
+    shipped = sorted(path.name for path in _SHIPPED.glob("*") if is_bundle(path))
+    if isinstance(model, str) and model in shipped:
+        return _SHIPPED / model
+    folder = local_path(model)
+    for candidate in (folder / "model", folder):
+        if is_bundle(candidate):
+            return candidate
+    for candidate in (folder / "model", folder):  # A save may have been killed at its last step.
+        if is_bundle(kept := being_replaced(candidate)):
+            return kept
+    if (folder / "settings.json").exists():
+        raise UnfinishedError(
+            f"The run in {folder} has no model yet. Repeat its command to finish it."
+        )
+    raise StorageError(
+        f"{model} is not a run's folder, a saved model or a shipped one ({', '.join(shipped)})."
+    )
+
+
+def read_model(model: str | Path, kind: type[Model] | None = None) -> tuple[Bundle, Path]:
+    """A model's contents and its folder. If `kind` is given, no other will do."""
+    folder = locate(model)
+    bundle = read_bundle(folder)
+    found = bundle.description.get("kind")
+    if not found:
+        raise StorageError(f"{folder} is not a model that this fbjax knows.")
+    if kind and found != kind.KIND:
+        article = "an" if found[0] in "aeiou" else "a"
+        raise SettingsError(f"{model} is {article} {found}, and a {kind.KIND} is needed here.")
+    return bundle, folder
+
+
+def load_as(kind: type[M], model: str | Path, code: Any = None) -> M:
+    """`fbjax.load`, where only one kind of model will do."""
+    return kind._restore(*read_model(model, kind), code)

@@ -1,0 +1,186 @@
+import errno
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from unittest.mock import Mock
+
+import flax.linen as nn
+import jax
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import fbjax
+from fbjax.classification.export import onnx_graph
+from fbjax.data.array_cache import content_key
+from fbjax.data.framing import Framing
+from fbjax.data.image_files import find_images
+from fbjax.data.pixels import PixelFormat
+from fbjax.networks.custom import from_module
+from tests import exported, tiny
+from tests.image_forms import SAVERS
+from tests.processes import ROOT, finish, start
+
+
+@pytest.mark.parametrize("module", ["jax2onnx", "flax.nnx"])
+def test_a_missing_or_broken_dependency_is_named(tiny_run, tmp_path, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(fbjax.FbjaxError, match=f"onnx extra.*{module}"):
+        fbjax.export_onnx(fbjax.load(tiny_run), tmp_path)
+
+
+def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch):
+    model = untrained(lambda x: x)
+    (tmp_path / "iteration9.onnx").write_text("Mine.")
+    fbjax.export_onnx(model, tmp_path)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    with pytest.raises(fbjax.StorageError, match="No space left"):
+        fbjax.export_onnx(model, tmp_path)
+    assert {x.name: x.read_bytes() for x in tmp_path.iterdir() if x.is_file()} == before
+    assert before["iteration9.onnx"] == b"Mine."
+
+
+class Wrapped(nn.Module):
+    body: Callable
+    iterations: int = 1
+
+    @nn.compact
+    def __call__(self, carry, images, iteration, train):
+        return None, nn.Dense(4)(self.body(images).reshape(len(images), -1))
+
+
+def untrained(body):
+    network, images = Wrapped(body), np.zeros((1, 8, 8, 3), np.float32)
+    variables = jax.jit(lambda key: network.init(key, None, images, 0, False))(jax.random.key(0))
+    pixels = PixelFormat(size=8, mean=(120,) * 3, deviation=(50,) * 3)
+    return fbjax.Classifier(from_module(network, 4), tiny.TAXONOMY, pixels, variables)
+
+
+BODIES = {
+    "pooling": lambda x: nn.avg_pool(nn.max_pool(x - 3, (3, 2), (2, 2), "SAME"), (2, 2)),
+    "padding": lambda x: jax.numpy.pad(x, [(0, 0), (1, 2), (0, 1), (0, 0)], constant_values=2),
+    "resizing": lambda x: jax.image.resize(x, (len(x), 5, 11, 3), "bilinear"),
+    "a scan": lambda x: nn.RNN(nn.GRUCell(3))(x.mean(1)),
+}
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+def test_ordinary_flax_code_is_exported_for_any_batch(body, tmp_path):
+    model, images = untrained(body), tiny.images(3, 0)[0]
+    fbjax.export_onnx(model, tmp_path)
+    found = exported.probabilities(tmp_path, images, 1)
+    np.testing.assert_allclose(found, model.probabilities(images), atol=1e-4)
+
+
+def test_a_graph_that_cannot_be_made_or_is_wrong_is_never_written(tmp_path, monkeypatch):
+    model = untrained(lambda x: jax.pure_callback(np.sin, x, x, vmap_method="expand_dims"))
+    with pytest.raises(fbjax.FbjaxError, match="Cannot export this network"):
+        fbjax.export_onnx(model, tmp_path)
+    monkeypatch.setattr(onnx_graph, "_pad", lambda x, _, padding: jax.numpy.tile(x, (1, 2, 1, 1)))
+    model = untrained(lambda x: jax.numpy.pad(x, [(0, 0), (0, 8), (0, 0), (0, 0)]))
+    with pytest.raises(fbjax.FbjaxError, match="probabilities differs"):
+        fbjax.export_onnx(model, tmp_path)
+    assert not os.listdir(tmp_path)
+
+
+def test_the_script_answers_as_classify_does_without_jax(tiny_export, tiny_run, tmp_path):
+    files = sorted(map(str, tiny.write_folders(tmp_path, 200, seed=8).glob("*/*")))
+    wanted = fbjax.load(tiny_run).classify(files, min_confidence=0.8, min_accuracy=0.96)
+    assert len(set(wanted.iterations)) > 1 < len(set(wanted.levels))
+    absent = "jax flax fbjax onnx scipy chex tqdm pillow_heif"
+    program = "import runpy, sys; sys.modules.update(dict.fromkeys(sys.argv.pop(1).split())); "
+    program += "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    process = start("-c", program, absent, tiny_export / "predict.py", "absent.jpg", tmp_path)
+    out, errors = finish(process, status=1)
+    found, confidences, names = zip(*(x.split("\t") for x in out.splitlines()), strict=True)
+    assert list(found) == files and errors.count("\n") == 1 and "absent.jpg" in errors
+    assert list(names) == [name or "(no answer)" for name in wanted.names]
+    np.testing.assert_allclose(np.float32(confidences), wanted.confidences, atol=1e-3)
+
+
+@given(
+    st.tuples(st.integers(1, 300), st.integers(1, 300)),
+    st.sampled_from([{}, {"stretch": True}, {"window": 7, "resample": "bilinear"}]),
+    st.sampled_from(["RGB JPEG", "CMYK JPEG", "RGBA PNG", "I;16 PNG", "P GIF", "RGB TIFF"]),
+    st.integers(1, 8),
+)
+def test_the_script_prepares_the_same_pixels(tiny_export, shape, options, kind, orientation):
+    (mode, form), exif = kind.split(), Image.Exif()
+    noise = np.random.RandomState(0).randint(0, 256, (*shape, 4), np.uint8)
+    image = Image.fromarray(noise[..., 0] * np.uint16(257) if mode == "I;16" else noise)
+    exif[0x0112], copied = orientation, exported.script(tiny_export).Framing
+    with tempfile.NamedTemporaryFile() as file:
+        image.convert(mode).save(file.name, form, exif=exif)
+        ours, theirs = (cls(size=10, **options).read(file.name) for cls in (Framing, copied))
+    assert copied is not Framing and (ours == theirs).all()
+
+
+def test_every_kind_of_file_gets_the_librarys_answer(tiny_export, tiny_run, tmp_path):
+    for name, save in SAVERS.items():  # Three of them have 12 bits.
+        save(tmp_path / name)
+    files = list(find_images(tmp_path))
+    wanted = fbjax.load(tiny_run).classify(files, min_confidence=0.8, min_accuracy=0.96)
+    names, confidences = zip(
+        *map(exported.script(tiny_export).Model().classify, files), strict=True
+    )
+    assert list(names) == wanted.names
+    np.testing.assert_allclose(confidences, wanted.confidences, atol=1e-4)
+
+
+def test_the_code_is_the_librarys_own(tiny_export):
+    copies = [x for x in (tiny_export / "fbjax_lite").rglob("*.py") if x.name != "__init__.py"]
+    assert {"rules.py", "scheduler.py", "rgb.py"} <= {copy.name for copy in copies}
+    for copy in copies:
+        original = Path(fbjax.__file__).parent / copy.relative_to(tiny_export / "fbjax_lite")
+        assert copy.read_text("utf-8").replace("fbjax_lite.", "fbjax.") == original.read_text(
+            "utf-8"
+        )
+
+
+def test_the_script_finds_the_same_files(tiny_export, tmp_path, monkeypatch, capsys):
+    for name in ("a", ".ipynb_checkpoints", "@eaDir", "__MACOSX", "../elsewhere"):
+        tiny.write_folders(tmp_path / "photos" / name, 4)
+    (tmp_path / "photos/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "photos/a/loop").symlink_to(tmp_path / "photos")
+    (tmp_path / "empty").mkdir()
+    assert exported.script(tiny_export).main([tmp_path / "photos", tmp_path / "empty"]) == 1
+    out, errors = capsys.readouterr()
+    found = [Path(line.split("\t")[0]) for line in out.splitlines()]
+    assert found == list(find_images(tmp_path / "photos")) and len(found) == 8
+    assert "empty holds no image" in errors
+
+
+def test_the_weights_are_stored_once(tiny_export, tiny_run):
+    kernels = [x for x in jax.tree.leaves(fbjax.load(tiny_run).variables) if x.size > 100]
+    stored = [np.frombuffer((tiny_export / "weights.bin").read_bytes(), np.float32)]
+    for path in tiny_export.glob("*.onnx"):
+        inline = onnx.load(path, load_external_data=False).graph.initializer
+        stored += [np.frombuffer(x.raw_data, np.float32) for x in inline if x.data_type == 1]
+    assert [(np.concatenate(stored) == x.max()).sum() for x in kernels] == [1] * len(kernels)
+
+
+@pytest.mark.parametrize("name", ["predict.py", "fbjax_lite/early_exit/rules.py"])
+def test_code_that_the_user_changed_is_never_overwritten(tiny_export, tiny_run, tmp_path, name):
+    folder = shutil.copytree(tiny_export, tmp_path / "copy")
+    with (folder / name).open("a") as script:
+        script.write("# Mine.")
+    with pytest.raises(fbjax.StorageError, match=f"{name} of your own"):
+        fbjax.export_onnx(fbjax.load(tiny_run), folder)
+
+
+def test_an_export_of_format_2_is_replaced(tmp_path):
+    (tmp_path / "predict.py").write_bytes(script := b"# As that release wrote it.")
+    (tmp_path / "iteration2.onnx").touch()
+    facts = {"format_version": 2, "graphs": ["", ""], "script_key": content_key(script)}
+    (tmp_path / "model.json").write_text(json.dumps(facts))
+    fbjax.export_onnx(untrained(lambda x: x), tmp_path)
+    assert exported.script(tmp_path).Model().classify(ROOT / "docs/rocket.jpg")[0]
+    assert not (tmp_path / "iteration2.onnx").exists()

@@ -1,0 +1,144 @@
+"""Models and runs that each release wrote, in tests/fixtures, open with the same answers."""
+
+import contextlib
+import json
+import shutil
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import fbjax
+from fbjax.classification.datasets.splits import training_parts
+from fbjax.classification.train.trainer import Classification
+from fbjax.cli import calibrate
+from fbjax.data.image_set import class_members
+from fbjax.modular.sorting.sorter import sorting_problem
+from fbjax.modular.trainer import AgentTask
+from fbjax.settings import from_dict
+from fbjax.storage.arrays import flatten_by_name
+from fbjax.storage.bundles import read_bundle, read_json
+from fbjax.storage.migrations import splits_alike
+from fbjax.training.checkpoints import restore_checkpoint
+from tests import released_runs, tiny
+from tests.processes import FIXTURES
+from tests.resumed import assert_ends_alike, stopped
+
+FOLDER = FIXTURES / "format_1"
+ANSWERS = read_json(FOLDER / "answers.json")
+
+
+def test_the_saved_models_answer_as_they_did():
+    images = tiny.images(4, 0)[0]
+    classifier, estimator = fbjax.load(FOLDER / "classification"), fbjax.load(FOLDER / "pose")
+    np.testing.assert_allclose(
+        classifier.probabilities(images), ANSWERS["probabilities"], atol=1e-4
+    )
+    assert list(classifier.classify(images, min_accuracy=0.6).names) == ANSWERS["names"]
+    np.testing.assert_allclose(estimator.joints(images[:1]), ANSWERS["joints"], atol=1e-2)
+    assert fbjax.load(FOLDER / "sorting").sort([3, 9, 5, 4]) == [3, 4, 5, 9]
+
+
+def test_the_runs_still_make_a_report(tmp_path):
+    runs = [FOLDER / task for task in ("classification", "pose", "sorting")]
+    fbjax.write_report(tmp_path / "page.html", runs)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "203 test images" in page and "PCKh" in page and "mova" in page
+
+
+def test_a_sorters_checkpoint_restores(tmp_path):
+    saved = read_json(FOLDER / "sorting/settings.json")["settings"]
+    settings = from_dict(fbjax.SorterSettings, saved)
+    fresh = AgentTask(settings, sorting_problem(settings.lessons)).initial_state(jax.random.key(0))
+    folder = shutil.copytree(FOLDER / "sorting/checkpoints", tmp_path / "sorting")
+    _, progress = restore_checkpoint(folder, fresh)
+    assert progress.step == read_json(FOLDER / "sorting/results.json")["steps"]
+
+
+@pytest.mark.parametrize("regime", ["modular", "monolithic"])
+def test_the_papers_sorter_has_the_arrays_that_its_checkpoints_had(regime):
+    settings = fbjax.SorterSettings(regime=regime)  # Such a checkpoint is too large to keep here.
+    task = AgentTask(settings, sorting_problem(settings.lessons))
+    arrays = flatten_by_name(jax.eval_shape(task.initial_state, jax.random.key(0)))
+    released = json.loads((FOLDER / "paper_sorter.json").read_text())[regime]
+    assert {name: f"{x.dtype}{list(x.shape)}" for name, x in arrays.items()} == released
+
+
+def test_a_model_that_was_saved_under_a_bracket_is_recovered():
+    assert not (FOLDER / "bracket/arrays/manifest.ocdbt").exists()
+    recovered, original = (fbjax.load(FOLDER / name) for name in ("bracket", "classification"))
+    chex.assert_trees_all_equal(recovered.variables, original.variables)
+
+
+# Each run in `RUNS` has a checkpoint from its middle in stopped/, and its end in finished/.
+RUNS = FOLDER / "midway"
+
+
+@pytest.mark.parametrize("name", ["fine_tuned", "resnet", "aux_heads", "hourglass"])
+def test_a_model_keeps_its_answers_and_settings_when_loaded_and_saved_again(name, tmp_path):
+    expected, run = json.loads((RUNS / "answers.json").read_text())[name], RUNS / name / "finished"
+    settings = read_json(run / "settings.json")["settings"]["architecture"]
+    images = tiny.images(4, 0)[0]
+    fbjax.load(run).save(tmp_path)
+    for model in (fbjax.load(run), fbjax.load(tmp_path)):
+        found = model.joints(images[:1]) if name == "hourglass" else model.probabilities(images)
+        np.testing.assert_allclose(found, expected, atol=1e-2 if name == "hourglass" else 1e-4)
+        assert model.architecture == fbjax.Architecture(**settings)
+
+
+SECOND = FIXTURES / "format_2"
+NAMES = [recipe.__name__ for recipe in released_runs.RECIPES]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_model_of_format_2_answers_as_it_did_also_when_saved_again(name, tmp_path):
+    numbers, exact = json.loads((SECOND / "answers.json").read_text())[name]
+    released_runs.load(SECOND / name, name).save(tmp_path)
+    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 3
+    found = released_runs.answers(released_runs.load(tmp_path, name))
+    np.testing.assert_allclose(found[0], numbers, atol=1e-4)
+    assert found[1] == exact
+    assert read_bundle(tmp_path).arrays.keys() == read_bundle(SECOND / name / "model").arrays.keys()
+
+
+def test_an_earlier_calibration_of_format_2_comes_back(tmp_path, capsys):
+    calibrate.main([f"--model={SECOND / 'feedback'}", "--undo", f"--out={tmp_path / 'model'}"])
+    held_out = read_json(SECOND / "feedback/results.json")["images"]["calibration"]
+    assert f"Calibrated on {held_out} labelled" in capsys.readouterr().out
+
+
+def test_results_of_every_format_have_one_schema(tiny_run):
+    today = read_json(tiny_run / "results.json")
+    for name in NAMES[:6]:
+        results = read_json(SECOND / name / "results.json")
+        assert results["trade_off"]["stateful"].keys() == today["trade_off"]["stateful"].keys()
+        assert {frozenset(x) for x in results["early_exit"]} == {frozenset(today["early_exit"][0])}
+
+
+@pytest.mark.parametrize("run", ["format_1/classification", "format_2/feedback", "format_2/state"])
+def test_an_old_runs_own_report_opens(run, tmp_path):
+    fbjax.write_report(tmp_path / "page.html", [FIXTURES / run])
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "% right" in page and ("Not recorded" in page) == ("format_1" in run)
+
+
+@pytest.mark.parametrize(
+    ("each", "ranks", "alike"), [(20, range(80), True), (17, range(68), False), (20, [0, 0], False)]
+)
+def test_a_run_of_format_1_is_known_to_have_held_out_other_images(each, ranks, alike):
+    images = fbjax.ImageSet(np.arange(4 * each) % 4, None)
+    arguments = class_members(images), (0.1, 0.1), training_parts(images, 0.1, 0.1)[1:], ranks
+    assert splits_alike(1, *arguments) == alike and splits_alike(2, *arguments)
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_a_resume_passes_only_if_it_trains(trains, tmp_path, monkeypatch):
+    """tests/end_to_end resumes every other kind of run."""
+    monkeypatch.chdir(tmp_path)
+    if not trains:
+        monkeypatch.setattr(Classification, "stage", lambda *_: None)
+    settings = fbjax.ClassifierSettings(steps=40, checkpoint_every=20, calibration_share=0.2)
+    tiny.fit(run := stopped(SECOND / "own"), settings, network=released_runs.Own())
+    with contextlib.nullcontext() if trains else pytest.raises(AssertionError, match="short of"):
+        assert_ends_alike(run, SECOND / "own", SECOND / "own/checkpoints")

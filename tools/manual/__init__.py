@@ -1,0 +1,1 @@
+"""The program that draws the manual's tables and figures."""
