@@ -125,10 +125,8 @@ class Classifier:
         """Returns [T, N, classes]. T is the trained count unless `iterations` says otherwise."""
         every = Policy(tuple(range(count := self._count(iterations))))
         parts = scheduler.by_image(self.runtime, each_image(images, self.pixels), every)
-        stacked = [
-            self._stacked(part, count).swapaxes(0, 1) for part in itertools.chain([[]], parts)
-        ]
-        return np.concatenate(stacked, axis=1)
+        stacked = [self._stacked(part, count) for part in itertools.chain([[]], parts)]
+        return np.concatenate([x.swapaxes(0, 1) for x in stacked], axis=1)
 
     def stream(self, images: Images, iterations: int | None = None) -> Iterator[Step]:
         """Yields each iteration's answers, computed when asked for. It holds all images' state."""
@@ -185,19 +183,15 @@ class Classifier:
             policy = self._choose_policy(request._replace(deadline=None), costs, count)
         except CalibrationError:  # Time ran out before the model could keep its promise.
             policy = Policy((), answer_at=math.inf)
-        policy, exits = (
-            policy._replace(iterations=tuple(range(count))),
-            np.full(len(rows), count - 1),
-        )
+        policy = policy._replace(iterations=tuple(range(count)))
+        exits = np.full(len(rows), count - 1)
         return Answers.of(exits, self._stacked(rows), self.taxonomy, policy, costs, top)
 
     def policy(self, request: Request) -> Policy:
         """The iterations and thresholds that keep a request. It refuses what cannot be promised."""
         request.check()
-        costs = self.runtime.costs
-        return self._choose_policy(
-            request._replace(deadline=None), costs, request.affordable(costs)
-        )
+        count = request.affordable(costs := self.runtime.costs)
+        return self._choose_policy(request._replace(deadline=None), costs, count)
 
     def evaluate(
         self,

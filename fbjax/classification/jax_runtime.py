@@ -66,12 +66,8 @@ class JaxRuntime:
         image = jax.ShapeDtypeStruct((1, side, side, 3), jnp.float32)
         for iteration in range(distinct_steps(network) - 1):
             step = functools.partial(predict_step, network, iteration=iteration)
-            carry = (
-                None
-                if network.skippable
-                else jax.eval_shape(step, self._variables, carries[-1], image)[0]
-            )
-            carries.append(carry)
+            shapes = functools.partial(jax.eval_shape, step, self._variables, carries[-1], image)
+            carries.append(None if network.skippable else shapes()[0])
         return list(map(jax.tree.structure, carries))
 
     def _build(self, index: int) -> Callable[..., Any]:

@@ -23,7 +23,6 @@ def unpack_calibration(bundle: Bundle) -> Calibration | None:
     """Undoes `pack_calibration`."""
     description, arrays, _ = bundle
     kept = [arrays[key] for name in Outcomes._fields if (key := f"outcomes.{name}") in arrays]
-    keys = {"keys": arrays[_KEYS]} if _KEYS in arrays else {}
-    return (
-        Calibration(Outcomes(*kept), **description.get("calibration", {}), **keys) if kept else None
-    )
+    about = description.get("calibration", {})
+    about = {**about, "keys": arrays[_KEYS]} if _KEYS in arrays else about
+    return Calibration(Outcomes(*kept), **about) if kept else None

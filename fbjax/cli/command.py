@@ -103,14 +103,9 @@ class Command:
         """absl's own help shows defaults, and not the values that presets and flags give."""
         print(self.usage)
         for name in (name for name in self._help if full or name not in self._detail):
-            text = self._help[name] + (
-                _shown(self.values[name].value) if name in self.values else ""
-            )
-            print(
-                textwrap.fill(
-                    text, 100, initial_indent=f"  --{name:<19} ", subsequent_indent=" " * 24
-                )
-            )
+            value = _shown(self.values[name].value) if name in self.values else ""
+            indents: Any = {"initial_indent": f"  --{name:<19} ", "subsequent_indent": " " * 24}
+            print(textwrap.fill(self._help[name] + value, 100, **indents))
 
 
 def _shown(value: Any) -> str:

@@ -41,10 +41,9 @@ def main(arguments: list[str]) -> int:
     from fbjax.cli import agent_predictions, predictions  # Only now, since they import JAX.
 
     model = fbjax.load(values.model or "imagenet")
-    for name in (
-        () if isinstance(model, fbjax.Classifier) else (*options, "top", "csv", "precision")
-    ):
-        require(not values[name].present, f"--{name} is for classifiers only.")
+    if not isinstance(model, fbjax.Classifier):
+        for name in (*options, "top", "csv", "precision"):
+            require(not values[name].present, f"--{name} is for classifiers only.")
     if isinstance(model, fbjax.Sorter):
         return agent_predictions.sort(model, inputs, values)
     if isinstance(model, fbjax.Adder):

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from fbjax.errors import FbjaxError, StoppedError
 
@@ -27,6 +28,12 @@ def quit_on_ctrl_c() -> None:
         signal.signal(signal.SIGINT, _quit_at_once)
 
 
+def _show_unraisable(unraisable: Any) -> None:
+    # After one write has failed, TensorStore reports the others to a loop that Orbax has closed.
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def _set_up_jax() -> None:
     from fbjax import runtime, trace_cache
 
@@ -46,6 +53,7 @@ def run(main: Callable[[list[str]], int | None], arguments: list[str] | None = N
     log.setLevel(logging.INFO)
     log.propagate = False
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises.
+    sys.unraisablehook = _show_unraisable
     try:
         if signal.getsignal(signal.SIGINT) is _quit_at_once:
             signal.signal(signal.SIGINT, signal.default_int_handler)

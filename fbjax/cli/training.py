@@ -54,17 +54,13 @@ class TrainingCommand(Command):
         self.default_preset = self._from_scratch = default_preset
         self.given: dict[str, Any] = {}
         self._help["preset"] = f"Packaged flags: {', '.join(self.presets)}."
-        self._help["flagfile"] = (
-            "A file of flags, one on each line. Later flags override earlier ones."
-        )
+        self._help["flagfile"] = "A file of flags, one on each line. Later flags win."
         self.flag("workdir", str, "", "The run's folder. The same command again resumes it.")
         if source:
             self.flag("source", str, "", source)
             self.flag("data_dir", str, "", "The cache; by default ~/tensorflow_datasets.")
         if "photos" in presets:
-            self.flag(
-                "backbone", str, "", "A pretrained model: its Hugging Face name, or its folder."
-            )
+            self.flag("backbone", str, "", "A pretrained model's Hugging Face name, or its folder.")
         self.flags_for(kind)
         if "photos" in presets:
             self.flags_for(PretrainedSettings, detail=True)
@@ -76,9 +72,8 @@ class TrainingCommand(Command):
     def _print_help(self, full: bool) -> None:
         super()._print_help(full)
         print("\nIn brackets: the value from the preset and flags. --noNAME turns a switch off.")
-        print(
-            "" if full else "--helpfull lists every flag of the model and its training.\n", end=""
-        )
+        if not full:
+            print("--helpfull lists every flag of the model and its training.")
 
     def _set(self, arguments: Sequence[str]) -> list[str]:
         expanded = list(expand(arguments, self.presets))

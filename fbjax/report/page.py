@@ -12,6 +12,8 @@ from fbjax.report.parts import Part, Table
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage.files import write_text
 
+_FACTS = ("steps", "train_seconds", "parameters", "images", "class_names", "hardware", "versions")
+
 
 class Section(Protocol):
     """A task's part of the report. A module with these two functions is one."""
@@ -33,18 +35,9 @@ def _text(value: Any) -> str:
 
 def _about(runs: Sequence[SavedRun]) -> Iterator[Table]:
     names = [run.name for run in runs]
-    facts = (
-        "steps",
-        "train_seconds",
-        "parameters",
-        "images",
-        "class_names",
-        "hardware",
-        "versions",
-    )
     rows = [
         [fact.replace("_", " "), *(_text(run.results.get(fact, "")) for run in runs)]
-        for fact in facts
+        for fact in _FACTS
         if any(fact in run.results for run in runs)
     ]
     yield Table("Training", ["", *names], rows, folded=True)

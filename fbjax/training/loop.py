@@ -32,9 +32,8 @@ def jit_train_step(task: Task) -> Any:
     """The jitted (stage, state, batch, seed, step) -> (state, metrics). It donates the state."""
 
     def step(stage: Hashable, state: Any, batch: Any, seed: Any, number: Any) -> tuple[Any, dict]:
-        return task.train_step(
-            stage, state, batch, jax.random.fold_in(jax.random.key(seed), number + 1)
-        )
+        key = jax.random.fold_in(jax.random.key(seed), number + 1)
+        return task.train_step(stage, state, batch, key)
 
     whole, split = sharding.replicated(), sharding.by_batch()
     return runtime.tuned_jit(
@@ -106,9 +105,8 @@ class _Run:
                 self._train_step(stage, next(batches))
                 bar.update()
                 if task.stage(progress) is None:
-                    self.state = task.after_last_step(
-                        self.state, functools.partial(self._call, stage)
-                    )
+                    last_step = functools.partial(self._call, stage)
+                    self.state = task.after_last_step(self.state, last_step)
                 if progress.step % self.settings.log_every == 0 or task.stage(progress) is None:
                     self._evaluate(bar)
                 may_stop = jax.process_count() == 1 or progress.step % _STEPS_TO_AGREE == 0

@@ -155,9 +155,8 @@ def own_folder(folder: Path, task: Task) -> Iterator[None]:
                 shutil.rmtree(abandoned, ignore_errors=True)
             if not _has_begun(folder, task):  # Another run may have claimed it meanwhile.
                 record = {"task": task.settings.TASK, "settings": described}
-                write_json(
-                    folder / _SETTINGS, record | {"data": task.fingerprint, "facts": task.facts}
-                )
+                record |= {"data": task.fingerprint, "facts": task.facts}
+                write_json(folder / _SETTINGS, record)
 
         sharding.on_primary(claim)
         yield
@@ -196,7 +195,6 @@ def save_model(folder: Path, task: Task, model: Model) -> None:
             if _open_model(folder, task).weights_checksum == model.weights_checksum:
                 return
         with writing(folder):
-            (folder / "model").rename(
-                Path(tempfile.mkdtemp(prefix="replaced.", dir=folder), "model")
-            )
+            aside = tempfile.mkdtemp(prefix="replaced.", dir=folder)
+            (folder / "model").rename(Path(aside, "model"))
     model.save(folder / "model")

@@ -66,3 +66,20 @@ def test_a_disk_that_takes_no_more_gets_one_clear_line(tmp_path, place):
     last = errors.splitlines()[-1]
     assert "Traceback" not in errors and last.startswith(f"Error: Cannot write {tmp_path / place}")
     assert ": File too large. Check that" in last
+
+
+def test_a_write_that_ends_after_its_loop_prints_nothing():
+    program = """
+import asyncio, weakref
+from fbjax.cli.process import run
+
+def main(arguments):
+    (loop := asyncio.new_event_loop()).close()
+    late, other = set(), set()
+    kept = weakref.ref(late, lambda _: loop.call_soon(print)), weakref.ref(other, lambda _: 1 / 0)
+    del late, other
+
+run(main, ["--help"])
+"""
+    _, errors = finish(start("-c", program))
+    assert "ZeroDivisionError" in errors and "Event loop" not in errors

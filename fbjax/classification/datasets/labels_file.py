@@ -11,17 +11,8 @@ from fbjax.data.image_files import display_name, find_images, is_image_name
 from fbjax.errors import DataError, some_of
 
 MAX_MEGABYTES = 100
-_FILE_WORDS = (
-    "file",
-    "filename",
-    "filepath",
-    "filepaths",
-    "path",
-    "image",
-    "img",
-    "photo",
-    "fname",
-)
+_PATH_WORDS = ("file", "filename", "fname", "filepath", "filepaths", "path")
+_FILE_WORDS = (*_PATH_WORDS, "image", "img", "photo")
 _CLASS_WORDS = ("class", "classes", "classname", "label", "labels")
 _MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL")  # As R, Excel and databases write a gap.
 _LIKELY_WORDS = ("category", "target", "species", "breed")

@@ -82,10 +82,8 @@ def predict_examples(
     examples, ahead = itertools.tee(examples)
     every, parts, done = Policy(tuple(range(len(runtime.costs.macs)))), [], list[Example]()
     for part in by_image(runtime, (example.image for example in ahead), every):
-        probabilities, batch = (
-            np.array(part).swapaxes(0, 1),
-            [*itertools.islice(examples, len(part))],
-        )
+        probabilities = np.array(part).swapaxes(0, 1)
+        batch = list(itertools.islice(examples, len(part)))
         given = np.array([example.label for example in batch])
         labels = probabilities[-1].argmax(-1) if batch[0].label is None else given
         parts.append(Predictions.of(probabilities, labels, taxonomy))

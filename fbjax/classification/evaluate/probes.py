@@ -29,19 +29,16 @@ def neighbours(features: np.ndarray, images: ImageSet, taxonomy: Taxonomy) -> di
       Arrays [query, 1 + T], of which column 0 is the query. A neighbour's kinship is 2 if it has
       the query's class, 1 if only its group, and otherwise 0.
     """
-    queries, directions = (
-        np.random.RandomState(0).permutation(len(images))[:_QUERIES],
-        _directions(features),
-    )
+    queries = np.random.RandomState(0).permutation(len(images))[:_QUERIES]
+    directions = _directions(features)
     likeness = directions[:, queries] @ directions.swapaxes(1, 2)
     likeness[:, np.arange(len(queries)), queries] = -np.inf
     shown = np.column_stack([queries, likeness.argmax(-1).T])
     pixels, labels = images.read(shown.ravel()), images.labels[shown]
     spacing, groups = -(-pixels.shape[1] // _THUMBNAIL), taxonomy.coarse_of[labels]
+    small = pixels[:, ::spacing, ::spacing]
     return {
-        "neighbour_images": pixels.reshape(*shown.shape, *pixels.shape[1:])[
-            :, :, ::spacing, ::spacing
-        ],
+        "neighbour_images": small.reshape(*shown.shape, *small.shape[1:]),
         "neighbour_labels": labels,
         "neighbour_kinship": (labels == labels[:, :1]).astype(int) + (groups == groups[:, :1]),
     }

@@ -46,9 +46,8 @@ class ViTConfig(Settings):
 
     @staticmethod
     def reads(description: Mapping[str, Any]) -> bool:
-        return (
-            description.get("model_type") in ("vit", "dinov2") and "architecture" not in description
-        )
+        kind = description.get("model_type")
+        return kind in ("vit", "dinov2") and "architecture" not in description
 
     @staticmethod
     def convert(description: Mapping[str, Any], tensors: Mapping[str, Any]) -> tuple[Any, dict]:

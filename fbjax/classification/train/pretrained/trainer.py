@@ -104,23 +104,16 @@ class PretrainedClassification(Task):
         self.steps = 0
         if self._adapted:
             sharding.require_divisible(settings.batch_size)
-            steps = math.ceil(
-                settings.epochs * len(self._adapter_train_indices) / settings.batch_size
-            )
-            self.steps = settings.steps or steps
-        self._optimizer = optax.adam(
-            rate_schedule("linear", settings.learning_rate, self.steps), b2=0.99
-        )
+            images = settings.epochs * len(self._adapter_train_indices)
+            self.steps = settings.steps or math.ceil(images / settings.batch_size)
+        rate = rate_schedule("linear", settings.learning_rate, self.steps)
+        self._optimizer = optax.adam(rate, b2=0.99)
 
         self._backbone = backbone.params
         self._store = FeatureStore(self.config, self._backbone, self.pixels, data_dir)
         self.fingerprint = f"{data.fingerprint or sampled_fingerprint(data)}+{self._store.checksum}"
         self.facts = data.facts() | {"checksum of the backbone": self._store.checksum}
-        self._eval_step = runtime.tuned_jit(
-            lambda frozen, adapters, x: self._embed_adapted(
-                frozen, adapters, self.pixels.normalize(x)
-            )
-        )
+        self._eval_step = runtime.tuned_jit(self._embed_adapted)
 
     def _fit_head(self, features: np.ndarray, t: int, rows: Any) -> Head:
         objective = objective_at(t, self.network.iterations, self.settings.objective)
@@ -132,36 +125,27 @@ class PretrainedClassification(Task):
         """The full pass's features of the training images, a head for them, and their variance."""
         last = self.network.iterations - 1
         (features,) = self._store.features(self.train, [last])
-        variance = features[self._adapter_train_indices].var(0, np.float32).mean() + 1e-12
-        return (
-            features,
-            self._fit_head(features, last, self._adapter_train_indices),
-            float(variance),
-        )
+        rows = self._adapter_train_indices
+        variance = features[rows].var(0, np.float32).mean() + 1e-12
+        return features, self._fit_head(features, last, rows), float(variance)
 
     def initial_state(self, key: jax.Array) -> AdapterState:
         if not self._adapted:
             return AdapterState({}, {}, {})
         self._teacher  # noqa: B018 - Now, so that it is not timed as a step, nor traced.
-        side = self.pixels.side
-        fresh = runtime.jit_once(
-            lambda k: protocol.initial_variables(self.network, side, k)[COLLECTION]
-        )
-        adapters = fresh(key)
-        return AdapterState(
-            adapters, runtime.jit_once(self._optimizer.init)(adapters), self._backbone
-        )
+        variables = functools.partial(protocol.initial_variables, self.network, self.pixels.side)
+        adapters = runtime.jit_once(lambda key: variables(key)[COLLECTION])(key)
+        optimizer = runtime.jit_once(self._optimizer.init)(adapters)
+        return AdapterState(adapters, optimizer, self._backbone)
 
     def trained_arrays(self, state: AdapterState) -> Any:
         return state.adapters
 
     def batches(self, start: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rows, size, seed = self._adapter_train_indices, self.settings.batch_size, self.settings.seed
+
         def read(step: int) -> tuple[np.ndarray, np.ndarray]:
-            size, seed = self.settings.batch_size, self.settings.seed
-            chosen = self._adapter_train_indices[
-                batch_positions(step, len(self._adapter_train_indices), size, seed)
-            ]
-            positions = sharding.local_shard(chosen)
+            positions = sharding.local_shard(rows[batch_positions(step, len(rows), size, seed)])
             return self.train.read(positions), self._teacher[0][positions].astype(np.float32)
 
         return prefetched(read, start, self.steps)
@@ -193,7 +177,8 @@ class PretrainedClassification(Task):
         held, size = self.train.select(np.flatnonzero(self.folds == 0)), self.settings.batch_size
 
         def embed(positions: np.ndarray) -> list[np.ndarray]:
-            return self._eval_step(*local, held.read(positions))
+            images = jnp.asarray(held.read(positions))
+            return self._eval_step(*local, self.pixels.normalize(images))
 
         parts = [call_padded(embed, x, [size]) for x in in_batches(range(len(held)), size)]
         logits = self._teacher[1](np.concatenate(parts, 1))
