@@ -12,7 +12,7 @@ from tests.processes import command, finish, start
 
 
 def test_an_error_is_one_line_without_a_traceback(tiny_run):
-    _, errors = command("cifar", f"--workdir={tiny_run}", "--source=absent", status=1)
+    _, errors = command("cifar", f"--workdir={tiny_run}", "--seed=9", "--source=x", status=1)
     assert errors.startswith("Error: ") and errors.count("\n") == 1 and "other settings" in errors
 
 
