@@ -32,7 +32,7 @@ from fbjax.report.parts import Table, percent
 
 _BACKBONE, _FULL = fbjax.PretrainedSettings.backbone, 224
 _SMALLER = (112, 126, 140, 154, 168, 182, 196, 210)
-_EARLY_EXIT = {"max_drop": 0.01, "on_average": True}
+_EARLY_EXIT = {"min_confidence": 0.8}  # A turn is too short to check `max_drop` for itself.
 _TRIAL, _TURN = 32, 192  # Photos.
 _ONE_POINT = 0.01 + 1e-9
 
@@ -43,7 +43,7 @@ def training(*flags: str) -> Callable[[], None]:
 
 
 def naming(run: str, precision: str, options: dict, singly: bool) -> Callable[..., list]:
-    """`classify`, on all the files in one call or in a call each. It also returns the work."""
+    """`classify` and its work, in one call or in one for each file. Like a peer, it names all."""
     runtime.cache_compilations()
     model = fbjax.load(run)
     assert isinstance(model, fbjax.Classifier)
@@ -52,7 +52,9 @@ def naming(run: str, precision: str, options: dict, singly: bool) -> Callable[..
         model.probabilities(np.zeros((count, 8, 8, 3), np.uint8))  # Compiles every iteration.
 
     def names(files: Sequence[str] = ()) -> list:
-        calls = [model.classify(part, **options) for part in (files if singly else [files])]
+        calls = [
+            model.classify(x, unknown_rate=0, **options) for x in (files if singly else [files])
+        ]
         return [row for x in calls for row in zip(x.names, x.macs.tolist(), strict=True)]
 
     return names

@@ -4,6 +4,7 @@ python -m benchmarks.shipped [--source=CIFAR_100]
 """
 
 import functools
+import itertools
 import json
 import statistics
 import subprocess
@@ -21,10 +22,14 @@ import fbjax
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
 from fbjax import runtime
+from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.evaluate.stateless import stateless_top1
 from fbjax.cli import evaluate, predict
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
+from fbjax.early_exit.request import Request
+from fbjax.early_exit.runtime import Look
+from fbjax.early_exit.savings import score_job
 
 _PHOTO = Path(__file__).parents[1] / "docs/rocket.jpg"
 _OPTIONS: list[dict[str, Any]] = [
@@ -64,6 +69,21 @@ def _anytime(images: np.ndarray, labels: np.ndarray) -> list[dict[str, Any]]:
         row["seconds"] = statistics.median(seconds)
         if saved := 1 - row["macs"] / rows[0]["macs"]:
             row["time_saved_share"] = (1 - row["seconds"] / rows[0]["seconds"]) / saved
+    return rows
+
+
+def _by_job_size(images: np.ndarray) -> list[dict[str, Any]]:
+    """The images cut into jobs of each size. `score_job` does what `classify` would, unrun."""
+    model, rows = fbjax.load("cifar100"), []
+    probabilities, costs = model.probabilities(images), model.runtime.costs
+    look = Look(probabilities, np.ones(probabilities.shape[:2]))
+    outcomes = Predictions.of(look, None, model.taxonomy).outcomes
+    for size, max_drop in itertools.product((200, 500, 1000, 2500, 10_000), (0.01, 0.02)):
+        jobs = map(outcomes.take, np.arange(len(images)).reshape(-1, size))
+        found = [score_job(None, job, Request(max_drop), costs) for job in jobs]
+        saving = costs.macs[-1] / np.mean([x.mean_macs(costs) for x in found])
+        row = {"size": size, "max_drop": max_drop, "sample": int(found[0].sampled.sum())}
+        rows.append(row | {"saving": saving, "changed": np.mean([x.changed for x in found])})
     return rows
 
 
@@ -115,6 +135,7 @@ def main(arguments: list[str]) -> None:
     classes = np.array(fbjax.load("cifar100").class_names)[test.labels]
     results = {
         "anytime": _anytime(images, test.labels),
+        "by_job_size": _by_job_size(images),
         "stateless_top1": _stateless(data),
         "files": [_files(images[:count], classes[:count]) for count in (1000, 10_000)],
         "start_up_seconds": _start_up(),

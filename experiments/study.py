@@ -29,11 +29,12 @@ from fbjax.training.run_folder import check_settings
 
 _log = logging.getLogger("fbjax.study")
 _WITHOUT_DOWNLOAD = ("cars", "pose")
+_LONG_LISTS = ("class_names", "class_images", "suspects")
 
 
 def _record(path: Path, run: SavedRun, root: Path) -> None:
     """Enough to draw the run's tables and curves, and small enough to commit."""
-    results = {key: value for key, value in run.results.items() if key != "class_names"}
+    results = {key: value for key, value in run.results.items() if key not in _LONG_LISTS}
     settings = {  # Other runs are named from the study's folder on, wherever that was.
         key: value.replace(str(root), root.name) if isinstance(value, str) else value
         for key, value in run.settings.items()

@@ -1,7 +1,7 @@
 """Traced programs, kept between processes.
 
-JAX finds a compiled program in its cache only after tracing the function again, which takes longer
-than all the rest of a small prediction. So the commands keep the StableHLO too.
+JAX finds a compiled program in its cache only after tracing the function again, which makes a small
+prediction take over half as long again. So the commands keep the StableHLO too.
 """
 
 import contextlib

@@ -28,6 +28,6 @@ python -m experiments.study --help > /dev/null
 # The README's commands, and then the notebook, with a tiny backbone in the place of DINOv2.
 (cd "$root" && python -m tests.walkthrough "$scratch/empty" README.md) > readme.sh
 bash -ex readme.sh > /dev/null
-test -s answers.csv
+test "$(find sorted -name "*.jpg" | wc -l)" = 99
 cp "$root/notebooks/fbjax.ipynb" .
 FBJAX_SMALL=1 jupyter execute fbjax.ipynb

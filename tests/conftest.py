@@ -1,20 +1,30 @@
+import gc
 import os
 from pathlib import Path
 
 import hypothesis
 import jax
+import numpy as np
 import pytest
+import threadpoolctl
+from PIL import Image
 
 import fbjax
+from experiments import images
 from fbjax.classification.export.onnx_runtime import OnnxRuntime
-from tests import tiny
+from tests import backbones, over_backbone, scenes, tiny
 
 # A GPU multiplies with fewer bits than the tests' tolerances allow, and has no virtual devices.
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when ONNX Runtime loads.
 # The networks here are tiny, so compiling them takes far longer than running them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 
@@ -66,8 +76,36 @@ def either_runtime(request, tiny_run):
     return model.with_runtime(OnnxRuntime(request.getfixturevalue("tiny_export")))
 
 
+def pytest_collection_finish():
+    # Tracing makes many short-lived objects, and each worker has only one core for its BLAS.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    threadpoolctl.threadpool_limits(1)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "end_to_end":
             item.add_marker("end_to_end")
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """Photos, a backbone, a cache and a run over it, all from the command."""
+    home = tmp_path_factory.mktemp("pretrained")
+    tiny.write_folders(home / "photos", 240, over_backbone.NAMES)
+    backbones.write(home / "backbone")
+    images.main(over_backbone.flags(home, workdir=home / "run"))
+    return home
+
+
+@pytest.fixture(scope="session")
+def strangers(tmp_path_factory):
+    """Known classes, beside one of colours that no training photo has."""
+    folder = tmp_path_factory.mktemp("strangers")
+    tiny.write_folders(folder, 200, over_backbone.NAMES, seed=3)
+    for index, image in enumerate(tiny.images(20, 4)[0]):
+        purple = image * np.uint8([1, 0, 0]) | np.uint8([192, 0, 255])
+        scenes.save(Image.fromarray(purple), folder / f"odd/purple/{index}.png")
+    return folder

@@ -33,3 +33,17 @@ def finish(process, status=0):
 
 def command(name, *arguments, status=0, **environment):
     return finish(start("-m", f"experiments.{name}", *arguments, **environment), status)
+
+
+def shell(line, folder, **environment):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        line,
+        shell=True,
+        cwd=folder,
+        env=os.environ | environment | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done

@@ -23,12 +23,7 @@ from tests import backbones, stick_people, tiny
 IMAGES = tiny.images(12, 0)[0]
 GROUPED = ("warm/red", "warm/green", "cold/blue", "cold/dark")
 RESNET = {"network": "resnet", "widths": (4, 8), "strides": (2, 1), "depth": 4, "exits": (2,)}
-OPTIONS = [
-    {},
-    {"min_confidence": 0.7},
-    {"max_drop": 0.05, "on_average": True},
-    {"max_drop": 0.1, "min_accuracy": 0.6, "on_average": True},
-]
+OPTIONS = [{}, {"min_confidence": 0.7}]
 
 
 def write_bitmaps(root, count=120, seed=0):

@@ -53,7 +53,10 @@ def test_early_exit_needs_numpy_alone():
 
 def test_only_the_rules_compare_a_probability_with_a_threshold():
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "early_exit/rules.py"}:
-        assert not re.search(r"[<>]=? *[\w.]*(stop_at|answer_at)", path.read_text("utf-8")), path
+        assert not re.search(
+            r"[<>]=? *[\w.]*(stop_at|answer_at|familiar_at|policy.unknown_rate)",
+            path.read_text("utf-8"),
+        ), path
 
 
 def test_only_storage_takes_a_lock_and_only_migrations_know_an_old_format():

@@ -16,6 +16,14 @@ RELEASES = {
     x.parent.name: json.loads(x.read_text()) for x in sorted(FIXTURES.glob("*/interface.json"))
 }
 
+REMOVED = {"on_average"}  # Each has its upgrade step.
+
+
+def test_the_changelog_names_what_was_removed():
+    assert all(
+        name in (FIXTURES.parents[1] / "CHANGELOG.md").read_text("utf-8") for name in REMOVED
+    )
+
 
 def each(kind):
     return [
@@ -43,6 +51,8 @@ def test_every_released_call_is_still_valid(name, arguments):
     parameters = dict(inspect.signature(operator.attrgetter(name)(fbjax)).parameters)
     order = list(parameters)
     for index, (argument, kind, default) in enumerate(arguments):
+        if argument in REMOVED:
+            continue
         now = parameters.pop(argument)
         assert now.kind.name == kind
         assert kind == "KEYWORD_ONLY" or order[index] == argument
@@ -58,4 +68,5 @@ def test_every_released_flag_remains_with_its_default(name, flags, monkeypatch):
     monkeypatch.setattr(Command, "parse", show_flags)
     with pytest.raises(SystemExit) as stopped:
         importlib.import_module(f"experiments.{name}").main([])
+    flags = {flag: default for flag, default in flags.items() if flag not in REMOVED}
     assert flags.items() <= json.loads(json.dumps(stopped.value.code)).items()

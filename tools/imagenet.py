@@ -89,21 +89,19 @@ def main(arguments: list[str]) -> None:
             mixings[state](heads[:, rows]), labels[rows], taxonomy
         ).outcomes
 
-    known = {
-        on: Calibration(outcomes(on, _CALIBRATION), images="ImageNet validation photos")
-        for on in mixings
-    }
+    about = "ImageNet validation photos"
+    known = Calibration(outcomes(False, _CALIBRATION), shipped=True, images=about)
     variables = {"params": params | mixings[False]._asdict()}
     network = MultiScaleNetwork(config, len(ids))
-    model = Classifier(network, taxonomy, pixels, variables, known[False])
+    model = Classifier(network, taxonomy, pixels, variables, known)
     _save_without_weights(model, Path(values.out))
     notice = Path(values.out).with_name("WORDNET_LICENSE")
     notice.write_text(wordnet.licence(Path(values.wordnet)), "utf-8")
 
     results = {"sizes": values.sizes, "groups": len(taxonomy.group_names)}
     for name, rows in {"test": _TEST, "fit": _FIT, "calibration": _CALIBRATION}.items():
-        found = compare_designs({on: (known[on], outcomes(on, rows)) for on in known}, model.macs)
-        del found["trade_off"]
+        found = compare_designs({on: outcomes(on, rows) for on in mixings}, model.macs)
+        del found["trade_off"], found["early_exit"]
         results[name] = {"images": len(labels[rows]), **found}
     json.dump(results, sys.stdout, indent=1)
 

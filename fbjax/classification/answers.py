@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from fbjax.classification.taxonomy import Taxonomy
-from fbjax.early_exit.rules import COARSE, FINE, Policy, answer_level
-from fbjax.early_exit.runtime import Costs, Runtime
+from fbjax.early_exit.rules import COARSE, FINE, UNKNOWN, Policy, answer_level
+from fbjax.early_exit.runtime import Costs, Look, Runtime
 from fbjax.early_exit.scheduler import by_image
 from fbjax.errors import require
 
@@ -68,11 +68,12 @@ class Answers:
 
     Attributes:
       names: A class, a group, or None.
-      levels: 'fine', 'coarse' or None, to match.
+      levels: 'fine' or 'coarse', to match. For an image that is like none in training, 'unknown'.
+        For one that `min_accuracy` leaves without an answer, None.
       confidences: The answer's probability. With no answer, that of the best one withheld.
       iterations: The one that gave each answer, counted from 1.
       macs: The multiply-adds spent on each image. A skipped iteration costs none.
-      promise: What `max_drop` and `min_accuracy` guarantee, in words. Without them it is empty.
+      promise: What `max_drop` and `min_accuracy` guarantee or estimate, in words, if given.
       top: Each image's most probable classes with their probabilities, best first.
     """
 
@@ -91,7 +92,7 @@ class Answers:
     def of(
         cls,
         exits: np.ndarray,
-        probabilities: np.ndarray,
+        look: Look,
         taxonomy: Taxonomy,
         policy: Policy,
         costs: Costs,
@@ -101,21 +102,28 @@ class Answers:
 
         Args:
           exits: [N], the iteration at which each image stopped, from 0.
-          probabilities: [N, classes], from that iteration.
+          look: At all N, from that iteration.
         """
-        coarse = taxonomy.coarse_probabilities(probabilities)
-        levels = answer_level(probabilities.max(-1), coarse.max(-1), policy)
+        coarse = taxonomy.coarse_probabilities(probabilities := look.probabilities)
+        levels = answer_level(probabilities.max(-1), coarse.max(-1), look.familiarity, policy)
+        of_class = np.isin(levels, (FINE, UNKNOWN))
         labels = np.where(levels == FINE, probabilities.argmax(-1), coarse.argmax(-1))
         names = {FINE: taxonomy.class_names, COARSE: taxonomy.group_names}
         return cls(
             [names[x][y] if x in names else None for x, y in zip(levels, labels, strict=True)],
-            [("fine", "coarse", None)[level] for level in levels],
-            np.where(levels == FINE, probabilities.max(-1), coarse.max(-1)).astype(float),
+            [("fine", "coarse", None, "unknown")[level] for level in levels],
+            np.where(of_class, probabilities.max(-1), coarse.max(-1)).astype(float),
             exits + 1,
             costs.along(policy.iterations)[exits],
             policy.promise,
             best_classes(probabilities, taxonomy.class_names, top),
         )
+
+    def take(self, positions: Sequence[int] | np.ndarray) -> "Answers":
+        """Those of these images, in this order."""
+        lists = {k: [x[i] for i in positions] for k, x in vars(self).items() if isinstance(x, list)}
+        arrays = {k: x[positions] for k, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return dataclasses.replace(self, **lists, **arrays)  # type: ignore[arg-type]
 
     @classmethod
     def join(cls, parts: Sequence["Answers"], promise: str) -> "Answers":
@@ -137,5 +145,10 @@ def answer_in_parts(
     """The answers for uint8 images [size, size, 3], in order, as they are ready."""
     for part in by_image(runtime, images, policy):
         exits = np.array([policy.iterations[len(rows) - 1] for rows in part])
-        last = np.stack([rows[-1] for rows in part])
+        last = Look.stack([rows[-1] for rows in part])
         yield Answers.of(exits, last, taxonomy, policy, runtime.costs, top)
+
+
+def in_words(name: str | None, level: str | None) -> str:
+    """An answer as the commands and the export print it."""
+    return name if name is not None else "(unknown)" if level == "unknown" else "(no answer)"

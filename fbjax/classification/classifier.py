@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import itertools
 import math
 import os
 import time
@@ -20,16 +19,18 @@ from fbjax.classification.datasets.examples import Labels
 from fbjax.classification.evaluate.calibration import calibration_on
 from fbjax.classification.evaluate.evaluation import Evaluation, evaluate_examples
 from fbjax.classification.jax_runtime import JaxRuntime
+from fbjax.classification.jobs import answer_job
 from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.saved import pack_calibration, unpack_calibration
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.image_files import find_images
-from fbjax.data.inputs import Images, each_image
+from fbjax.data.inputs import Images, as_job, each_image
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit import scheduler
-from fbjax.early_exit.promises import Calibration, Request, choose_policy
+from fbjax.early_exit.promises import Calibration, choose_policy
+from fbjax.early_exit.request import UNKNOWN_RATE, Request
 from fbjax.early_exit.rules import Policy
-from fbjax.early_exit.runtime import Runtime
+from fbjax.early_exit.runtime import Look, Runtime
 from fbjax.errors import CalibrationError, require
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.config import ConfiguredNetwork
@@ -117,16 +118,18 @@ class Classifier:
         require(goes_on, f"This network ends after {trained} predictions.")
         return count
 
-    def _stacked(self, rows: Sequence[Any], *axes: int) -> np.ndarray:
-        """Probabilities that have their shape even if there is no image."""
-        return np.array(rows, np.float32).reshape(-1, *axes, len(self.class_names))
+    def _stacked(self, looks: Sequence[Look]) -> Look:
+        """`Look.stack`, even if there is no image."""
+        none = Look(np.zeros((0, len(self.class_names)), np.float32), np.zeros(0, np.float32))
+        return Look.stack(looks) if looks else none
 
     def probabilities(self, images: Images, iterations: int | None = None) -> np.ndarray:
         """Returns [T, N, classes]. T is the trained count unless `iterations` says otherwise."""
         every = Policy(tuple(range(count := self._count(iterations))))
         parts = scheduler.by_image(self.runtime, each_image(images, self.pixels), every)
-        stacked = [self._stacked(part, count) for part in itertools.chain([[]], parts)]
-        return np.concatenate([x.swapaxes(0, 1) for x in stacked], axis=1)
+        found = [np.array([[x.probabilities for x in looks] for looks in part]) for part in parts]
+        none = np.zeros((count, 0, len(self.class_names)), np.float32)
+        return np.concatenate([none, *(x.swapaxes(0, 1) for x in found)], axis=1)
 
     def stream(self, images: Images, iterations: int | None = None) -> Iterator[Step]:
         """Yields each iteration's answers, computed when asked for. It holds all images' state."""
@@ -134,9 +137,8 @@ class Classifier:
         while len(macs) < count:
             macs.append(macs[-1] + (self.runtime.later_macs or 0))
         steps = scheduler.by_iteration(self.runtime, list(each_image(images, self.pixels)), count)
-        return (
-            Step.of(t + 1, macs[t], self._stacked(x), self.taxonomy) for t, x in enumerate(steps)
-        )
+        each = (self._stacked(looks).probabilities for looks in steps)
+        return (Step.of(t + 1, macs[t], x, self.taxonomy) for t, x in enumerate(each))
 
     def classify(
         self,
@@ -147,49 +149,79 @@ class Classifier:
         max_macs: float | None = None,
         deadline: float | None = None,
         confidence: float = 0.9,
-        on_average: bool = False,
         min_confidence: float | None = None,
+        unknown_rate: float = UNKNOWN_RATE,
         top: int = 1,
     ) -> Answers:
         """Answers once for each image: by default with the last iteration's class.
 
         Args:
           images: See the class.
-          max_drop: Let confident images stop early, losing at most this much top-1 accuracy.
+          max_drop: Let confident images stop early, so that at most this share of the answers
+            differ from the full model's. Top-1 then falls by no more. The call checks that on a
+            random sample of its images. With too few, it rests on your calibration, or else runs
+            them in full.
           min_accuracy: Give the class, else the group, else nothing, so that at least this share
             of the answers given is right.
           max_macs: Run only the iterations that fit in this many multiply-adds for an image.
           deadline: Seconds for the whole call. An iteration starts only if it would end in time,
             judging by the pace of the one before. The first always runs, and compiling counts.
-          confidence: The chance, over the draw of the calibration images, that the promises of
-            `max_drop` and `min_accuracy` hold for images like them.
-          on_average: Promise `max_drop` only on average over that draw, which takes far fewer
-            images. A model that was calibrated by cross-validation needs this for any promise.
+          confidence: The chance, over the draw of the sample or of the calibration images, that
+            the promises of `max_drop` and `min_accuracy` hold.
           min_confidence: Stop each image once its class is this probable. It promises nothing.
+          unknown_rate: A model over a backbone gives no class to an image that is unlike its
+            training images. This is the share of images of its own classes that it may turn away
+            so. With 0, it turns none away.
           top: How many classes to list for each image in `Answers.top`.
         """
         request = Request(
-            max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs, deadline
+            max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate, deadline
         )
-        started, policy = time.monotonic(), self.policy(request)
+        started = time.monotonic()
+        self.check(request)
         require_top(top)
-        pixels, costs = each_image(images, self.pixels), self.runtime.costs
-        if deadline is None:
-            parts = answer_in_parts(self.runtime, pixels, self.taxonomy, policy, top)
-            return Answers.join(list(parts), policy.promise)
-        most = request.affordable(costs)
-        count, rows = scheduler.by_deadline(self.runtime, list(pixels), most, started + deadline)
+        if deadline is not None:
+            return self._by_deadline(images, request, started + deadline, top)
+        if max_drop and not isinstance(images := as_job(images, self.pixels), Iterator):
+            return self._as_one_job(images, request, top)
+        pixels, policy = each_image(images, self.pixels), self.policy(request)
+        parts = answer_in_parts(self.runtime, pixels, self.taxonomy, policy, top)
+        return Answers.join(list(parts), policy.promise)
+
+    def _as_one_job(self, images: Any, request: Request, top: int) -> Answers:
+        def read(positions: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+            pixels = each_image(map(images.__getitem__, positions), self.pixels)
+            return zip(positions, pixels, strict=True)
+
+        job = answer_job(self, len(images), read, request, top)
+        parts = [*job.sample, *job.rest]
+        order = np.argsort([position for positions, _ in parts for position in positions])
+        return Answers.join([answers for _, answers in parts], job.policy.promise).take(order)
+
+    def _by_deadline(self, images: Images, request: Request, end: float, top: int) -> Answers:
+        pixels, costs = list(each_image(images, self.pixels)), self.runtime.costs
+        count, looks = scheduler.by_deadline(self.runtime, pixels, request.affordable(costs), end)
         try:
             policy = self._choose_policy(request._replace(deadline=None), costs, count)
         except CalibrationError:  # Time ran out before the model could keep its promise.
-            policy = Policy((), answer_at=math.inf)
+            policy = Policy((), answer_at=math.inf, unknown_rate=request.unknown_rate)
         policy = policy._replace(iterations=tuple(range(count)))
-        exits = np.full(len(rows), count - 1)
-        return Answers.of(exits, self._stacked(rows), self.taxonomy, policy, costs, top)
+        exits = np.full(len(looks), count - 1)
+        return Answers.of(exits, self._stacked(looks), self.taxonomy, policy, costs, top)
+
+    def check(self, request: Request) -> None:
+        """Refuses, before any image is read, what no job could be promised."""
+        request.check()
+        self.policy(request._replace(max_drop=None))
 
     def policy(self, request: Request) -> Policy:
-        """The iterations and thresholds that keep a request. It refuses what cannot be promised."""
+        """What keeps a request where no job checks itself. It refuses what cannot be promised."""
         request.check()
+        require(
+            self.runtime.knows_unknown or request.unknown_rate in (0, UNKNOWN_RATE),
+            "This model cannot tell unknown images, so leave out unknown_rate. A model that this "
+            "fbjax trains over a backbone can.",
+        )
         count = request.affordable(costs := self.runtime.costs)
         return self._choose_policy(request._replace(deadline=None), costs, count)
 
@@ -202,32 +234,34 @@ class Classifier:
         min_accuracy: float | None = None,
         max_macs: float | None = None,
         confidence: float = 0.9,
-        on_average: bool = False,
         min_confidence: float | None = None,
+        unknown_rate: float = UNKNOWN_RATE,
     ) -> Evaluation:
         """Scores labelled images, and the options, which are those of `classify`.
 
         Args:
           images: A folder with a folder for each class, or any images if there are `labels`. If a
             folder has splits, its test split is scored, or else its validation split.
-          labels: A CSV file of file and class, or a class name or index for each image.
+          labels: A CSV file of file and class, or a class name or index for each image. None is
+            the label of an image that should be unknown.
         """
-        request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs)
-        self.policy(request)  # It refuses before any image is read.
-        source = examples.labelled(images, labels, self.class_names, self.pixels)
-        return evaluate_examples(self, source, request)
+        request = Request(
+            max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate
+        )
+        self.check(request)
+        return evaluate_examples(self, examples.labelled(images, labels, self), request)
 
     def calibrate(self, images: Images, labels: Labels | None = None) -> None:
         """Replaces the calibration, using images that the model never trained on.
 
-        `labels` is as for `evaluate`. A folder with a folder for each class needs none. Without
-        labels, the model can promise `max_drop` but not `min_accuracy`. `save` keeps the result.
+        It backs `min_accuracy`, and `max_drop` where a call has too few images to check itself.
+        `labels` is as for `evaluate`. A folder with a folder for each class needs none, and nor
+        does `max_drop`. `save` keeps the result.
         """
         if labels is not None:
-            source = examples.labelled(images, labels, self.class_names, self.pixels)
+            source = examples.labelled(images, labels, self)
         elif isinstance(images, str | os.PathLike) and Path(images).is_dir():
-            files = find_images(Path(images))
-            source = examples.maybe_labelled(files, self.class_names, self.pixels)
+            source = examples.maybe_labelled(find_images(Path(images)), self)
         else:
             source = examples.in_order(images, None, self.pixels)
         self.calibration = calibration_on(self, source)

@@ -17,7 +17,7 @@ import numpy as np
 from fbjax import trace_cache
 from fbjax.data.padding import BATCH_SIZES, best_batch_size, call_padded
 from fbjax.data.pixels import PixelFormat
-from fbjax.early_exit.runtime import Batch, Costs
+from fbjax.early_exit.runtime import Batch, Costs, Look
 from fbjax.networks import cost
 from fbjax.networks.protocol import StepNetwork, Variables, distinct_steps, predict_step
 from fbjax.runtime import count_streams
@@ -40,7 +40,7 @@ class JaxRuntime:
         self._key = network.identity and (network.identity, pixels, checksum(small))
         self._program = functools.cache(self._build)
         self._compiled = set[tuple[int, int]]()
-        self.streams = count_streams()
+        self.streams, self.knows_unknown = count_streams(), network.knows_unknown
 
     def _count_macs(self, iterations: int) -> list[int]:
         def count() -> bytes:
@@ -79,14 +79,14 @@ class JaxRuntime:
                 lambda x: next(given) if x.size > _LARGEST_CONSTANT else jnp.asarray(x),
                 self._variables,
             )
-            after, logits = predict_step(
+            after, *look = predict_step(
                 network,
                 variables,
                 self._carries[index].unflatten(carry) if index else None,
                 self._pixels.normalize(images),
                 iteration if index == network.repeats_from else index,
             )
-            return jax.tree.leaves(after), jax.nn.softmax(logits)
+            return jax.tree.leaves(after), look
 
         return trace_cache.remembered_jit(
             self._key and (self._key, index), step, network.convolutional
@@ -96,7 +96,7 @@ class JaxRuntime:
         work = np.diff(self.costs.macs, prepend=0)
         return best_batch_size(work[min(iteration, len(work) - 1)])
 
-    def step(self, batch: Batch, iteration: int) -> tuple[Batch, np.ndarray]:
+    def step(self, batch: Batch, iteration: int) -> tuple[Batch, Look]:
         index = min(iteration, distinct_steps(self._network) - 1)
 
         def call(padded: Batch) -> Any:
@@ -108,5 +108,5 @@ class JaxRuntime:
                 self._compiled.add(shape)
             return outputs
 
-        carry, probabilities = call_padded(call, batch, BATCH_SIZES)
-        return Batch(batch.images, carry), np.asarray(probabilities)
+        carry, look = call_padded(call, batch, BATCH_SIZES)
+        return Batch(batch.images, carry), Look(*map(np.asarray, look))

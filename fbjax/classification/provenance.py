@@ -1,4 +1,4 @@
-"""Which images a model has trained on, so that none of them is ever used to calibrate it."""
+"""Which images a model has trained on, so that none of them ever calibrates or scores it."""
 
 import logging
 from typing import NamedTuple
@@ -7,29 +7,34 @@ import numpy as np
 
 from fbjax.classification.datasets.splits import largest_unseen_share
 from fbjax.data.image_set import ImageSet, image_keys
+from fbjax.data.near_copies import has_copy
+from fbjax.data.thumbnails import SIDE
 from fbjax.storage.bundles import Bundle
 
 _log = logging.getLogger(__name__)
 
 
 class TrainedOn(NamedTuple):
-    """Keys of the training images of a model and of its ancestors. Both are empty if unknown.
+    """Keys of the training images of a model and of its ancestors. All are empty if unknown.
 
     Attributes:
       pixels: The `image_key` of each, at the size at which it was trained on.
       files: The checksum of each one's file, which holds at any size. Arrays have none.
+      thumbnails: Those of the files, by which their near-copies are known.
       partial: Whether an ancestor's images are missing from them.
     """
 
     pixels: np.ndarray = np.zeros(0, np.uint64)
     files: np.ndarray = np.zeros(0, np.uint32)
+    thumbnails: np.ndarray = np.zeros((0, SIDE, SIDE, 3), np.uint8)
     partial: bool = False
 
     @classmethod
     def of(cls, images: ImageSet) -> "TrainedOn":
         """The keys of these images, in their order."""
         files = () if images.ranks is None else images.ranks
-        return cls(image_keys(images), np.array(files).astype(np.uint32))
+        keys = cls(image_keys(images), np.array(files).astype(np.uint32))
+        return keys if images.thumbnails is None else keys._replace(thumbnails=images.thumbnails)
 
     @classmethod
     def unpack(cls, bundle: Bundle) -> "TrainedOn":
@@ -41,22 +46,32 @@ class TrainedOn(NamedTuple):
 
     def pack(self) -> Bundle:
         """Its share of a saved model."""
-        keys = {"trained_on.pixels": self.pixels, "trained_on.files": self.files}
+        keys = {f"trained_on.{name}": x for name, x in zip(self._fields, self[:-1], strict=False)}
         return Bundle({"trained_on_more": self.partial}, {k: x for k, x in keys.items() if len(x)})
 
     def joined(self, other: "TrainedOn") -> "TrainedOn":
         """The keys of both."""
+        both = {x.tobytes(): x for x in (*self.thumbnails, *other.thumbnails)}
         return TrainedOn(
             np.union1d(self.pixels, other.pixels),
             np.union1d(self.files, other.files),
+            np.array([*both.values()], np.uint8).reshape(-1, SIDE, SIDE, 3),
             self.partial or other.partial,
         )
 
+    def resembles(self, keys: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarray:
+        """Marks the images that are among these, or are near-copies of them."""
+        same = np.isin(keys, self.pixels)
+        return same if thumbnails is None else same | has_copy(thumbnails, self.thumbnails)
+
     def among(self, images: ImageSet) -> np.ndarray:
-        """Marks the images that are known to be among these."""
-        keys = TrainedOn.of(images)
-        seen = np.isin(keys.pixels, self.pixels)
-        return seen | np.isin(keys.files, self.files) if len(keys.files) else seen
+        """`resembles`, which for any of a photo's versions holds for all."""
+        seen = self.resembles(image_keys(images), images.thumbnails)
+        if images.ranks is None:
+            return seen
+        return np.isin(images.ranks, images.ranks[seen]) | np.isin(
+            np.uint32(images.ranks), self.files
+        )
 
 
 def seen_by_parent(

@@ -22,7 +22,8 @@ def pack_calibration(calibration: Calibration | None) -> Bundle:
 def unpack_calibration(bundle: Bundle) -> Calibration | None:
     """Undoes `pack_calibration`."""
     description, arrays, _ = bundle
-    kept = [arrays[key] for name in Outcomes._fields if (key := f"outcomes.{name}") in arrays]
-    about = description.get("calibration", {})
-    about = {**about, "keys": arrays[_KEYS]} if _KEYS in arrays else about
-    return Calibration(Outcomes(*kept), **about) if kept else None
+    if "calibration" not in description:
+        return None
+    outcomes = Outcomes(*(arrays[f"outcomes.{name}"] for name in Outcomes._fields))
+    keys = {"keys": arrays[_KEYS]} if _KEYS in arrays else {}
+    return Calibration(outcomes, **description["calibration"], **keys)

@@ -2,8 +2,9 @@
 
 Usage: fbjax calibrate --model=M FILE_OR_FOLDER...
 
-Give photos like those that it will see, and that it did not train on. They need no labels for
---max_drop. For --min_accuracy, put them in a folder for each class, or give --labels.
+Give photos like those that it will see, and that it did not train on. With them, --max_drop can
+stop early on one photo at a time, as in a server or an export. That needs no labels. For
+--min_accuracy, put them in a folder for each class, or give --labels.
 
 Example: fbjax calibrate --model=runs/mine new_photos
 """
@@ -29,7 +30,7 @@ def _calibrate(name: str, inputs: list[str], labels: str, out: str, undo: bool) 
             model.calibrate(inputs[0], Path(labels))
         elif inputs:
             files = expand_folders(inputs, skipped := list[str]())
-            source = examples.maybe_labelled(files, model.class_names, model.pixels)
+            source = examples.maybe_labelled(files, model)
             source.skipped.extend(skipped)
             model.calibration = calibration_on(model, source)
         now = usual_offers(model.calibration, model.runtime.costs)

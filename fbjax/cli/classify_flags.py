@@ -7,8 +7,8 @@ from fbjax.errors import require
 
 MODELS = "A run's folder, a saved model, imagenet or cifar100"
 _FLAGS = {
-    "max_drop": "Stop early on easy images, losing at most this accuracy, such as 0.01.",
-    "on_average": "Promise --max_drop on average only, which needs fewer calibration images.",
+    "max_drop": "Stop early on easy images, changing at most this share of answers, as 0.01.",
+    "unknown_rate": "The share of known images that may be called unknown; 0.01 by default.",
     "min_confidence": "Stop at this probability, such as 0.8, with no promise.",
     "min_accuracy": "Give the class, else its group, else nothing, to be right this often.",
     "confidence": "The chance that the promises hold; 0.9 by default.",
@@ -20,8 +20,7 @@ _FLAGS = {
 def define(command: Command) -> None:
     """Adds the flags."""
     for name, description in _FLAGS.items():
-        kind, default = (bool, False) if name == "on_average" else (float, None)
-        command.flag(name, kind, default, description)
+        command.flag(name, float, None, description)
 
 
 def define_precision(command: Command) -> None:
@@ -43,4 +42,4 @@ def without_deadline(command: Command) -> dict[str, Any]:
 
 def written(options: dict[str, Any]) -> str:
     """Keyword arguments as flags."""
-    return " ".join(f"--{k}" if x is True else f"--{k}={x:g}" for k, x in options.items())
+    return " ".join(f"--{name}={value:g}" for name, value in options.items())

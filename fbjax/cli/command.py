@@ -115,9 +115,9 @@ def _shown(value: Any) -> str:
     return "" if text in (None, "") else f" [{text}]"
 
 
-def show_skipped(skipped: Sequence[str], counted: bool = True) -> None:
-    """Names the files that could not be used. They are `counted` if each line is one file."""
+def show_skipped(skipped: Sequence[str]) -> None:
+    """Names what could not be used. A line that begins with a number has counted its own files."""
     for message in skipped:
         print(f"Skipped: {printable(message)}", file=sys.stderr)
-    if skipped and counted:
+    if skipped and not any(re.match(r"[\d,]+ [\w ]*images? ", line) for line in skipped):
         print(f"{len(skipped)} file{'s' * (len(skipped) > 1)} skipped.", file=sys.stderr)

@@ -2,10 +2,10 @@
 
 Usage: fbjax evaluate --model=M SOURCE
 
-SOURCE has a folder for each class. If it has splits, test/ is scored, or else val/. With an option
-such as --max_drop, you also see the work that it saves, and whether its promise held.
+SOURCE has a folder for each class. If it has splits, test/ is scored, or else val/. Photos of other
+classes should be unknown. With --max_drop, you also see the work saved, and whether it held.
 
-Example: fbjax evaluate --model=runs/mine --max_drop=0.01 --on_average labelled_photos
+Example: fbjax evaluate --model=runs/mine --max_drop=0.01 labelled_photos
 """
 
 import dataclasses
@@ -43,5 +43,5 @@ def main(arguments: list[str]) -> int:
         print(json.dumps(dataclasses.asdict(found), indent=1))
     else:
         print(describe(found, classify_flags.written(options)))
-    show_skipped(found.skipped, counted=False)
+    show_skipped(found.skipped)
     return 1 if found.skipped else 0

@@ -2,9 +2,10 @@
 
 Usage: fbjax export --model=M --out=DIR
 
-Options such as --max_drop are built into the export. It needs fbjax's onnx extra.
+Options are built into it. --max_drop saves work only after `fbjax calibrate`. Exporting needs
+fbjax's onnx extra.
 
-Example: fbjax export --model=runs/mine --max_drop=0.01 --on_average --out=exported
+Example: fbjax export --model=runs/mine --out=exported
 """
 
 import os

@@ -4,7 +4,8 @@ Usage: fbjax predict [--model=M] FILE_OR_FOLDER...
 
 Examples:
   fbjax predict photo.jpg
-  fbjax predict --model=runs/mine --max_drop=0.01 --on_average --csv new_photos > answers.csv
+  fbjax predict --model=runs/mine --max_drop=0.01 --csv new_photos > answers.csv
+  fbjax predict --model=runs/mine --sort_into=sorted new_photos
   fbjax predict --model=sorter --trace 3 9 5 4
 """
 
@@ -22,6 +23,7 @@ def _build_command() -> Command:
     command.flag("top", int, 1, "List this many classes for each image.")
     command.flag("csv", bool, False, "Print CSV instead of a table.")
     command.flag("json", bool, False, "Print JSON instead of a table.")
+    command.flag("sort_into", str, "", "Also copy each photo into a folder here, by its answer.")
     command.flag("trace", bool, False, "Show every iteration of a classifier, or step of an agent.")
     classify_flags.define(command)
     classify_flags.define_precision(command)
@@ -42,7 +44,7 @@ def main(arguments: list[str]) -> int:
 
     model = fbjax.load(values.model or "imagenet")
     if not isinstance(model, fbjax.Classifier):
-        for name in (*options, "top", "csv", "precision"):
+        for name in (*options, "top", "csv", "precision", "sort_into"):
             require(not values[name].present, f"--{name} is for classifiers only.")
     if isinstance(model, fbjax.Sorter):
         return agent_predictions.sort(model, inputs, values)

@@ -1,7 +1,8 @@
 """What `fbjax predict` does with classifiers and pose estimators."""
 
-import collections
+import heapq
 import itertools
+import operator
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,59 +10,56 @@ from typing import Any
 
 import numpy as np
 
-from fbjax.classification.answers import Answers, answer_in_parts, best_classes, require_top
+from fbjax.classification.answers import best_classes, in_words, require_top
 from fbjax.classification.classifier import Classifier
+from fbjax.classification.jobs import Images, Job, Part, answer_job
+from fbjax.classification.report.text import describe_work
+from fbjax.cli.answer_folders import AnswerFolders
 from fbjax.cli.command import show_skipped
 from fbjax.cli.row_formats import Row, print_csv, print_json
 from fbjax.data.image_files import display_name, expand_folders
-from fbjax.data.inputs import readable_files
-from fbjax.early_exit.promises import Request
+from fbjax.data.inputs import readable
+from fbjax.early_exit.promises import announced
+from fbjax.early_exit.request import Request
 from fbjax.errors import DataError, printable, require
 from fbjax.pose.estimator import PoseEstimator
 
 _FILES_IN_A_DEADLINE, _FILES_IN_A_TRACE = 1024, 128
-Files = Iterator[tuple[Path, np.ndarray]]
 
 
-def _chunks(files: Files, size: int) -> Iterator[tuple[Any, ...]]:
-    while chunk := list(itertools.islice(files, size)):
+def _chunks(images: Images, size: int) -> Iterator[tuple[Any, ...]]:
+    while chunk := list(itertools.islice(images, size)):
         yield tuple(zip(*chunk, strict=True))
 
 
-def _answers(model: Classifier, files: Files, options: dict, top: int) -> Iterator[Row]:
-    paths: collections.deque[Path] = collections.deque()
-
-    def images() -> Iterator[np.ndarray]:
-        for path, image in files:
-            paths.append(path)
-            yield image
-
-    def by_deadline() -> Iterator[Answers]:
-        for names, chunk in _chunks(files, _FILES_IN_A_DEADLINE):
-            paths.extend(names)
-            yield model.classify(chunk, **options, top=top)
-
-    policy = model.policy(Request(**options))
-    parts = answer_in_parts(model.runtime, images(), model.taxonomy, policy, top)
-    for part in by_deadline() if "deadline" in options else parts:
-        for i, name in enumerate(part.names):
-            yield {
-                "file": str(paths.popleft()),
-                "name": name,
+def _each(parts: Iterable[Part]) -> Iterator[tuple[int, int, Row]]:
+    for positions, part in parts:
+        for i, position in enumerate(positions):
+            row = {
+                "name": part.names[i],
                 "level": part.levels[i],
                 "confidence": float(part.confidences[i]),
                 "iterations": int(part.iterations[i]),
                 "top": part.top[i],
             }
+            yield position, int(part.macs[i]), row
 
 
-def _iterations(model: Classifier, files: Files, top: int) -> Iterator[Row]:
-    for paths, images in _chunks(files, _FILES_IN_A_TRACE):
+def _answers(job: Job, paths: list[Path], work: list[int]) -> Iterator[Row]:
+    """The rows in the order of the files. `work` gets the multiply-adds of each."""
+    merged = heapq.merge(_each(job.sample), _each(job.rest), key=operator.itemgetter(0))
+    for position, macs, row in merged:
+        work.append(macs)
+        yield {"file": str(paths[position]), **row}
+
+
+def _iterations(model: Classifier, files: Images, paths: list[Path], top: int) -> Iterator[Row]:
+    for positions, images in _chunks(files, _FILES_IN_A_TRACE):
         steps = list(model.stream(images))
         best = [best_classes(step.probabilities, model.class_names, top) for step in steps]
-        for (i, path), step in itertools.product(enumerate(paths), steps):
+        for (i, position), step in itertools.product(enumerate(positions), steps):
             yield {
-                "file": str(path),
+                "file": str(paths[position]),
                 "name": step.names[i],
                 "level": "fine",
                 "confidence": float(step.probabilities[i].max()),
@@ -78,14 +76,15 @@ def _print_table(rows: Iterable[Row], model: Classifier, listed: bool) -> None:
         group = f"{printable(row['group']):<{width}}  " if row.get("group") else ""
         if not index:
             heading = f"{'Group':<{width}}  " if group else ""
-            print(f"{'Answer':<{width}}  {heading}Level   Confidence  Iterations  File")
+            print(f"{'Answer':<{width}}  {heading}Level    Confidence  Iterations  File")
+        answer = printable(in_words(row["name"], row["level"]))
         print(
-            f"{printable(row['name'] or '(no answer)'):<{width}}  {group}{row['level'] or '':<6}  "
+            f"{answer:<{width}}  {group}{row['level'] or '':<7}  "
             f"{row['confidence']:>10.1%}  {row['iterations']:>10}  "
             f"{printable(display_name(row['file']))}"
         )
         for name, probability in row["top"][row["level"] == "fine" :] if listed else ():
-            print(f"  {printable(name):<{width + len(group) + 6}}  {probability:>10.1%}")
+            print(f"  {printable(name):<{width + len(group) + 7}}  {probability:>10.1%}")
         sys.stdout.flush()
 
 
@@ -94,16 +93,8 @@ def _with_top(row: Row, listed: bool) -> Row:
     return row | {"top": top} if listed else row
 
 
-def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -> int:
-    """Prints a classifier's answers."""
-    require(not (options and values.trace), "--trace shows every iteration, so it takes no limit.")
-    require_top(values.top)
-    if promise := model.policy(Request(**options)).promise:
-        print(f"Promise: {promise}", file=sys.stderr)
-    skipped: list[str] = []
-    files = readable_files(expand_folders(inputs, skipped), model.pixels, skipped)
-    top, listed = min(values.top, len(model.class_names)), bool(values["top"].present)
-    rows = _iterations(model, files, top) if values.trace else _answers(model, files, options, top)
+def _print_rows(rows: Iterable[Row], model: Classifier, values: Any, top: int) -> None:
+    listed = bool(values["top"].present)
     if values.json:
         print_json(_with_top(row, listed) for row in rows)
     elif values.csv:
@@ -113,7 +104,44 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
         print_csv(keys + ranks, cells)
     else:
         _print_table(rows, model, listed)
+
+
+def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -> int:
+    """Prints a classifier's answers, and then what they promise and saved."""
+    plain = not (options or values.sort_into)
+    require(
+        plain or not values.trace, "--trace shows every iteration, so takes no limit or folder."
+    )
+    require_top(values.top)
+    model.check(request := Request(**options))
+    top = min(values.top, len(model.class_names))
+    skipped, work = list[str](), list[int]()
+    paths = list(expand_folders(inputs, skipped))
+    if folders := values.sort_into and AnswerFolders(values.sort_into, model.taxonomy):
+        paths = folders.without_its_own(paths, inputs)
+
+    def read(positions: Iterable[int]) -> Images:
+        return readable(((i, paths[i]) for i in positions), model.pixels.read, skipped)
+
+    if request.deadline is None:
+        job = answer_job(model, len(paths), read, request, top)
+    else:
+        chunks = _chunks(read(range(len(paths))), _FILES_IN_A_DEADLINE)
+        parts = ((at, model.classify(x, **options, top=top)) for at, x in chunks)
+        job = Job(model.policy(request), [], parts)
+    rows = _answers(job, paths, work)
+    if values.trace:
+        rows = _iterations(model, read(range(len(paths))), paths, top)
+    _print_rows(map(folders.copy, rows) if folders else rows, model, values, top)
+    sys.stdout.flush()
     show_skipped(skipped)
+    if folders:
+        print(folders.summary(), file=sys.stderr)
+    if job.policy.promise:
+        print(announced(job.policy.promise), file=sys.stderr)
+    if work and options.keys() - {"unknown_rate", "confidence"}:
+        saved = model.runtime.costs.saved(macs := float(np.mean(work)))
+        print(f"Work: {describe_work(macs, saved)}.", file=sys.stderr)
     return 1 if skipped else 0
 
 

@@ -189,4 +189,8 @@ class TrainingCommand(Command):
             print(report_section(run.results["task"]).summary(run).text())
             if run.results.get("early_exit") and (table := exits_table(run)).rows:
                 print(table.text())
+            if suspects := run.results.get("suspects"):
+                print(
+                    f"{len(suspects):,} training images may be mislabelled. The report shows them."
+                )
             print(f"Report: {os.path.abspath(self.workdir / 'report.html')}")

@@ -18,15 +18,18 @@ class ImageSet:
       labels: int32 [N].
       read: Maps positions [n] to uint8 images [n, size, size, 3].
       ranks: [N], the order in which images are held out, if it is not to depend on their number.
-        Copies of one image have one rank.
-      files: [N], the name of each one's file, if that is known.
+        Images of one rank stay in one split and one fold.
+      photos: [N], one number for all the versions of a photo. Those have one rank too.
+      files, thumbnails: [N, ...], each one's path and `thumbnail`, if it has a file.
     """
 
     labels: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
     _: dataclasses.KW_ONLY
     ranks: np.ndarray | None = None
+    photos: np.ndarray | None = None
     files: np.ndarray | None = None
+    thumbnails: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         given = np.asarray(self.labels)
@@ -59,17 +62,25 @@ class ImageSet:
 
     def select(self, positions: np.ndarray) -> "ImageSet":
         """The subset at `positions`."""
-        ranks, files = (None if x is None else x[positions] for x in (self.ranks, self.files))
-        return ImageSet(
-            self.labels[positions], lambda at: self.read(positions[at]), ranks=ranks, files=files
-        )
+        about = {k: x[positions] for k, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return ImageSet(read=lambda at: self.read(positions[at]), **about)
 
-    def with_copies(self, chosen: np.ndarray, members: np.ndarray) -> np.ndarray:
-        """`chosen` and their copies among `members`, unless that would be all of those."""
+    def distinct(self) -> np.ndarray:
+        """The position of the first version of each photo."""
+        photos = np.arange(len(self)) if self.photos is None else self.photos
+        return np.sort(np.unique(photos, return_index=True)[1])
+
+    def with_copies(self, chosen: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """`chosen` and their versions in any class, but none that a class needs to keep one.
+
+        `free` marks the images that have not been taken.
+        """
         if self.ranks is None:
             return chosen
-        found = members[np.isin(self.ranks[members], self.ranks[chosen])]
-        return found if len(found) < len(members) else chosen
+        taken = free & np.isin(self.ranks, self.ranks[chosen])
+        for label in np.setdiff1d(self.labels[taken], self.labels[free & ~taken]):
+            taken &= self.ranks != self.ranks[free & (self.labels == label)].max()
+        return np.flatnonzero(taken)
 
 
 def image_keys(images: ImageSet) -> np.ndarray:
@@ -94,14 +105,14 @@ def assign_folds(images: ImageSet, folds: int) -> np.ndarray:
     """Each image's fold. Every class is dealt out evenly, and copies share a fold."""
     order = np.concatenate(class_members(images))
     ranks = order if images.ranks is None else images.ranks[order]
-    dealt = np.cumsum(np.diff(ranks, prepend=ranks[0]) != 0)
-    return dealt[np.argsort(order)] % folds
+    _, first, index = np.unique(ranks, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[index][np.argsort(order)] % folds
 
 
-def hold_out(images: ImageSet, share: float, copies_together: bool = False) -> list[ImageSet]:
+def hold_out(images: ImageSet, share: float) -> list[ImageSet]:
     """The rest, then a share of every class: at least one image, unless that would leave none."""
     held = np.zeros(len(images), bool)
     for members in class_members(images):
         taken = members[: min(max(round(share * len(members)), 1), len(members) - 1)]
-        held[images.with_copies(taken, members) if copies_together else taken] = True
+        held[images.with_copies(taken, ~held)] = True
     return [images.select(np.flatnonzero(part)) for part in (~held, held)]

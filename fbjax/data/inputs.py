@@ -1,21 +1,27 @@
 """What a caller may pass as images."""
 
+import functools
 import io
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import jax
 import numpy as np
 from PIL import Image
 
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import find_images, reporting_faults
+from fbjax.data.image_files import find_images, open_image, reporting_faults
 from fbjax.data.read_ahead import read_ahead
 from fbjax.data.rgb import to_rgb
+from fbjax.data.thumbnails import thumbnail
 from fbjax.errors import DataError
 
+K = TypeVar("K")
+T = TypeVar("T")
+_MOST_HELD_BYTES, _BYTES_OF_ANY_ITEM = 256_000_000, 250
 _Bytes = bytes | bytearray | memoryview
 _Array = np.ndarray | jax.Array
 Images = _Array | str | os.PathLike | _Bytes | IO[bytes] | Image.Image | Iterable[Any]
@@ -58,51 +64,75 @@ def _checked(item: Any) -> Item:
     return _pixels(np.array(item))
 
 
+def _listed(images: Images) -> Iterable[Any]:
+    if isinstance(images, str | os.PathLike):
+        return find_images(Path(images)) if Path(images).is_dir() else [images]
+    if isinstance(images, _Bytes | Image.Image) or hasattr(images, "read"):
+        return [images]
+    if isinstance(images, _Array) and images.dtype.kind not in "UO":
+        return np.asarray(images) if images.ndim == 4 else [images]
+    if not isinstance(images, Iterable):
+        raise DataError(f"Images must be arrays, paths or bytes, not {type(images).__name__}.")
+    return images
+
+
 def each_item(images: Images) -> Iterator[Item]:
     """Yields each image of a folder, a batch or a list, or else the one that was given."""
-    if isinstance(images, str | os.PathLike):
-        images = find_images(Path(images)) if Path(images).is_dir() else [images]
-    elif isinstance(images, _Bytes | Image.Image) or hasattr(images, "read"):
-        images = [images]
-    elif isinstance(images, _Array) and images.dtype.kind not in "UO":
-        images = np.asarray(images) if images.ndim == 4 else [images]
-    elif not isinstance(images, Iterable):
-        raise DataError(f"Images must be arrays, paths or bytes, not {type(images).__name__}.")
-    return map(_checked, images)
+    return map(_checked, _listed(images))
 
 
-def _fitted(item: Item, framing: Framing) -> np.ndarray:
+def fitted(item: Item, framing: Framing) -> np.ndarray:
+    """An image as a classifier takes it: uint8 [size, size, 3]."""
     if not isinstance(item, np.ndarray):
         return framing.read(item)
     fits = item.shape[:2] == (framing.size, framing.size)
     return item if fits else framing.fit(Image.fromarray(item))
 
 
-def fitted_images(items: Iterable[Item], framing: Framing) -> Iterator[np.ndarray]:
-    """Yields the images as a classifier takes them: uint8 [size, size, 3]."""
-    items = (_fitted(x, framing) if isinstance(x, np.ndarray) else x for x in items)
-    return read_ahead(
-        lambda item: _fitted(item, framing), items, lambda item: not isinstance(item, np.ndarray)
-    )
+def with_thumbnail(item: Item, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
+    """`fitted`, and the whole image's `thumbnail`."""
+    if isinstance(item, np.ndarray):
+        return fitted(item, framing), thumbnail(Image.fromarray(item))
+    image = open_image(item, framing.decode_at_least)
+    return framing.fit(image), thumbnail(image)
+
+
+def read_items(items: Iterable[Item], read: Callable[[Item], T]) -> Iterator[T]:
+    """`map`, with files decoded ahead. An array is read at once, so no large one waits in line."""
+    calls = (read(x) if isinstance(x, np.ndarray) else functools.partial(read, x) for x in items)
+    return read_ahead(lambda x: x() if callable(x) else x, calls, callable)
 
 
 def each_image(images: Images, framing: Framing) -> Iterator[np.ndarray]:
-    """`fitted_images` of `each_item`."""
-    return fitted_images(each_item(images), framing)
+    """`fitted`, for `each_item`."""
+    return read_items(each_item(images), lambda item: fitted(item, framing))
 
 
-def readable_files(
-    paths: Iterable[Path], framing: Framing, skipped: list[str]
-) -> Iterator[tuple[Path, np.ndarray]]:
-    """`each_image` with the paths. A file that cannot be read gets a message in `skipped`."""
+def as_job(images: Images, framing: Framing) -> Sequence[Any] | np.ndarray | Iterator[Any]:
+    """The images in a form that can be indexed, unless they are an iterator too long to hold."""
+    if isinstance(images := _listed(images), Sequence | np.ndarray):
+        return images
+    rest = read_items(each_item(images), lambda x: x if isinstance(x, Path) else fitted(x, framing))
+    held, size = [], 0
+    for item in rest:
+        held.append(item)
+        if (size := size + getattr(item, "nbytes", 0) + _BYTES_OF_ANY_ITEM) > _MOST_HELD_BYTES:
+            return itertools.chain(held, rest)
+    return held
 
-    def read(path: Path) -> tuple[Path, np.ndarray] | DataError:
+
+def readable(
+    paths: Iterable[tuple[K, Path]], read: Callable[[Path], T], skipped: list[str]
+) -> Iterator[tuple[K, T]]:
+    """Reads files ahead, each beside its key. One that cannot be read gets a line in `skipped`."""
+
+    def attempt(pair: tuple[K, Path]) -> tuple[K, T] | DataError:
         try:
-            return path, framing.read(path)
+            return pair[0], read(pair[1])
         except DataError as error:
             return error
 
-    for found in read_ahead(read, paths):
+    for found in read_ahead(attempt, paths):
         if isinstance(found, DataError):
             skipped.append(str(found))
         else:

@@ -15,6 +15,7 @@ import tqdm
 
 from fbjax.data.array_cache import cache_folder
 from fbjax.data.image_set import ImageSet
+from fbjax.data.thumbnails import SIDE
 from fbjax.errors import DataError, FbjaxError, require
 from fbjax.paths import plain_alias
 from fbjax.settings import Settings
@@ -30,8 +31,8 @@ class Source(NamedTuple):
     Attributes:
       taxonomy: What the labels stand for, if they are classes. It is kept in the metadata.
       splits: 'train' and any others, each yielding a uint8 image and its label, or the
-        error that made an image unreadable. A source that may grow adds each image's rank, by
-        which it is held out, so that adding images moves few others between the splits.
+        error that made an image unreadable. A user's own files add each image's rank, path and
+        thumbnail, as in `ImageSet`. With ranks, adding images moves few others between the splits.
     """
 
     taxonomy: Settings | None
@@ -55,7 +56,7 @@ def file_state(path: Path) -> tuple[object, ...]:
 class FbjaxImages(tfds.core.GeneratorBasedBuilder):
     """Square RGB images with labels. Each state of each source is a configuration of its own."""
 
-    VERSION = tfds.core.Version("1.1.0")
+    VERSION = tfds.core.Version("1.2.0")
 
     def __init__(self, name: str, size: int, open_source: Callable[[], Source], folder: Path):
         self._size, self._open_source = size, open_source
@@ -76,14 +77,14 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
         source = self._open_source()
         taxonomy = source.taxonomy and vars(source.taxonomy)
-        self.info.metadata.update(taxonomy=taxonomy, skipped=[], labels={}, ranks={}, sha256={})
+        self.info.metadata.update(taxonomy=taxonomy, skipped=[], labels={}, files={}, sha256={})
         return {name: self._generate_examples(name, rows) for name, rows in source.splits.items()}
 
     def _generate_examples(self, split: str, rows: Iterable) -> Iterator[tuple[int, dict]]:
         # The labels are kept apart as well, so that splitting need not read the images.
         labels: list[int] = []
-        ranks: list[int] = []
-        self.info.metadata["labels"][split], self.info.metadata["ranks"][split] = labels, ranks
+        files: list[tuple] = []
+        self.info.metadata["labels"][split], self.info.metadata["files"][split] = labels, files
         skipped, digest = self.info.metadata["skipped"], hashlib.sha256()
         for row in tqdm.tqdm(rows, f"Preparing {split}", unit=" images", disable=None, leave=False):
             if isinstance(row, DataError):
@@ -91,8 +92,8 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
             else:
                 yield len(labels), {"image": row[0], "label": row[1]}
                 labels.append(int(row[1]))
-                ranks += row[2:]
-                digest.update(row[0].tobytes() + b"".join(b"%d," % x for x in row[1:]))
+                files += [(*row[2:4], row[4].tobytes().hex())] if row[2:] else []
+                digest.update(row[0].tobytes() + b"".join(b"%d," % x for x in row[1:3]))
         self.info.metadata["sha256"][split] = digest.hexdigest()
         if not labels:
             raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
@@ -124,10 +125,18 @@ def _read_records(records: Any, folder: Path, size: int, positions: np.ndarray) 
 def _open_split(builder: FbjaxImages, split: str, size: int) -> ImageSet:
     labels, folder = np.array(builder.info.metadata["labels"][split], np.int32), builder.data_path
     with reading_cache(folder):
-        read = functools.partial(_read_records, builder.as_data_source(split), folder, size)
-    if len(labels) * size * size * 3 > IN_MEMORY_BYTES:
+        read: Callable = functools.partial(
+            _read_records, builder.as_data_source(split), folder, size
+        )
+    if len(labels) * size * size * 3 <= IN_MEMORY_BYTES:
+        read = read(np.arange(len(labels))).__getitem__
+    if not (about := builder.info.metadata["files"][split]):
         return ImageSet(labels, read)
-    return ImageSet.from_arrays(read(np.arange(len(labels))), labels)
+    ranks, files, texts = zip(*about, strict=True)
+    small = np.frombuffer(bytes.fromhex("".join(texts)), np.uint8).reshape(-1, SIDE, SIDE, 3)
+    return ImageSet(
+        labels, read, ranks=np.array(ranks), files=np.array(files, "O"), thumbnails=small
+    )
 
 
 def _hash(value: object) -> str:

@@ -5,11 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fbjax.early_exit.request import Request
 from fbjax.early_exit.rules import Policy
 from fbjax.early_exit.runtime import Costs
+from fbjax.early_exit.sampling import smallest_job
 from fbjax.early_exit.scoring import Outcomes, score
-from fbjax.early_exit.thresholds import answer_threshold, average_exit_threshold, exit_threshold
-from fbjax.errors import CalibrationError, require
+from fbjax.early_exit.thresholds import (
+    answer_threshold,
+    exit_threshold,
+    fewest_images,
+    fewest_labelled,
+)
+from fbjax.errors import CalibrationError
+
+_ESTIMATE = "An estimate, and no promise:"
 
 
 class Calibration(NamedTuple):
@@ -18,6 +27,8 @@ class Calibration(NamedTuple):
     Attributes:
       labelled: If not, an answer counts as right when it equals the last iteration's.
       cross_validated: The images are the training images, each scored by heads fitted without it.
+      shipped: It came with fbjax, so the images are not the user's.
+      top1_only: `agrees` takes any two wrong classes for one, so it bounds only the fall in top-1.
       images: What the images were, for the text of a promise.
       keys: The `image_key` of each, if they were given after training.
     """
@@ -25,130 +36,128 @@ class Calibration(NamedTuple):
     outcomes: Outcomes
     labelled: bool = True
     cross_validated: bool = False
+    shipped: bool = False
+    top1_only: bool = False
     images: str = "calibration images"
     keys: np.ndarray = np.zeros(0, np.uint64)
 
+    @property
+    def backs_promises(self) -> bool:
+        """Whether the user made it, on images that are new to the model. If not, it estimates."""
+        return not (self.cross_validated or self.shipped)
 
-class Request(NamedTuple):
-    """The options of `Classifier.classify`."""
-
-    max_drop: float | None = None
-    min_accuracy: float | None = None
-    confidence: float = 0.9
-    on_average: bool = False
-    min_confidence: float | None = None
-    max_macs: float | None = None
-    deadline: float | None = None
-
-    def check(self) -> None:
-        """Refuses impossible values, and options that do not go together."""
-        max_drop, min_confidence, deadline = self.max_drop, self.min_confidence, self.deadline
-        for name in ("max_drop", "min_accuracy", "confidence"):
-            share = getattr(self, name)
-            require(share is None or 0 < share < 1, f"{name} must be between 0 and 1, not {share}.")
-        require(
-            min_confidence is None or 0 <= min_confidence <= 1,
-            f"min_confidence must be from 0 to 1, not {min_confidence}.",
-        )
-        require(
-            min_confidence is None or (max_drop is None and deadline is None),
-            "min_confidence decides when to stop, so it cannot go with max_drop or a deadline.",
-        )
-        require(
-            not self.on_average or max_drop or self.min_accuracy,
-            "on_average weakens a promise, so it needs max_drop or min_accuracy.",
-        )
-        require(deadline is None or deadline >= 0, f"deadline must be 0 or more, not {deadline}.")
-        require(
-            max_drop is None or (self.max_macs is None and deadline is None),
-            "max_drop may need every iteration, so it cannot go with max_macs or a deadline.",
-        )
-
-    def affordable(self, costs: Costs) -> int:
-        """How many iterations `max_macs` allows."""
-        if self.max_macs is None:
-            return len(costs.macs)
-        in_turn = self.deadline is not None or self.min_confidence is not None
-        each = costs.macs if in_turn else map(costs.of_answer, range(len(costs.macs)))
-        count = int(sum(macs <= self.max_macs for macs in each))
-        require(count, f"max_macs={self.max_macs:g} is below one iteration's {costs.macs[0]:,}.")
-        return count
+    @property
+    def basis(self) -> str:
+        """What a promise that rests on it is about."""
+        return f"for images like the {self.outcomes.images:,} {self.images}"
 
 
-def _cheapest_policy(outcomes: Outcomes, stop_at: float, costs: Costs) -> Policy:
-    """Leaves out each early iteration that costs more than its early answers save."""
+def calibration_needed(request: Request) -> int:
+    """The images that `max_drop` needs. With `min_accuracy`, each promise takes half of them."""
+    assert request.max_drop
+    needed = fewest_images(request.max_drop, request.confidence_of_each)
+    if request.min_accuracy:
+        return 2 * max(needed, fewest_labelled(request.min_accuracy, request.confidence_of_each))
+    return needed
+
+
+def backs_early_exit(known: Calibration | None, request: Request) -> bool:
+    """Whether a calibration can keep `max_drop`, where there is no job to check."""
+    if not (known and known.backs_promises and request.max_drop):
+        return False
+    return known.outcomes.images >= calibration_needed(request)
+
+
+def _early_policy(outcomes: Outcomes, full: Policy, request: Request, costs: Costs) -> Policy:
+    """Keeps `max_drop`, and leaves out each iteration that costs more than its answers save."""
+    assert request.max_drop
+    stop_at = exit_threshold(outcomes, full, request.max_drop, request.confidence_of_each)
     *early, last = range(len(costs.macs))
     sizes = range(last + 1) if costs.skippable else [last]
     subsets = (subset for size in sizes for subset in itertools.combinations(early, size))
-    policies = (Policy((*subset, last), stop_at) for subset in subsets)
+    policies = (full._replace(iterations=(*x, last), stop_at=stop_at) for x in subsets)
     return min(policies, key=lambda policy: score(outcomes, policy).mean_macs(costs))
 
 
-def _require_support(known: Calibration | None, request: Request) -> Calibration:
-    plain = (
-        "" if request.max_drop is None else " For early exit with no promise, use min_confidence."
-    )
-    if known is None:
+def _require_labels(known: Calibration | None) -> Calibration:
+    if not (known and known.labelled):
+        cause = "was calibrated without" if known else "has no calibration"
         raise CalibrationError(
-            "This model has no calibration. Run `calibrate`, or train with a "
-            f"--calibration_share above 0.{plain}",
-            lacks="needs a calibration",
-        )
-    if request.min_accuracy is not None and not known.labelled:
-        raise CalibrationError(
-            "min_accuracy needs labels, and this model was calibrated without. Run `calibrate` "
-            "with labelled images.",
+            f"min_accuracy needs labels, and this model {cause}. Run `calibrate` with labelled "
+            "images.",
             lacks="needs labels",
-        )
-    if known.cross_validated and not request.on_average:
-        labels = "needs no labels" if request.min_accuracy is None else "needs labels"
-        raise CalibrationError(
-            "This model held no images out for calibration, so it can promise only on average. "
-            f"Pass on_average=True, or run `calibrate` on new images, which {labels}.{plain}",
-            lacks="needs images that it did not train on",
         )
     return known
 
 
-def _in_words(request: Request, known: Calibration) -> str:
-    chance = f"with probability {request.confidence:g}"
-    promises = []
-    if request.max_drop is not None:
-        how = "on average" if request.on_average else chance
-        promises.append(f"top-1 falls by at most {100 * request.max_drop:g} in 100, {how}")
-    if request.min_accuracy is not None:
-        promises.append(f"at least {100 * request.min_accuracy:g}% of answers are right, {chance}")
-    basis = f"for images like the {known.outcomes.images:,} {known.images}"
-    estimate = " (approximate: by cross-validation)" if known.cross_validated else ""
-    text = f"{'; '.join(promises)}, {basis}{estimate}."
-    return text[0].upper() + text[1:]
+def _drop_in_words(request: Request, basis: str, costs: Costs, top1_only: bool) -> str:
+    assert request.max_drop
+    if basis:
+        # `min_accuracy` may withhold a class at one iteration, and give it at another.
+        what = "most probable classes" if request.min_accuracy else "answers"
+        share = f"{100 * request.max_drop:g} in 100"
+        claim = f"At most {share} {what} differ from the full model's"
+        claim = f"Top-1 falls by at most {share}" if top1_only else claim
+        return f"{claim}, with probability {request.confidence:g}, {basis}."
+    return "Every image gets the full model's answer." + (len(costs.macs) > 1) * (
+        f" To stop early at max_drop={request.max_drop:g} takes a job of "
+        f"{smallest_job(request, costs):,} images, or `calibrate` on "
+        f"{calibration_needed(request):,} of your own."
+    )
+
+
+def _accuracy_in_words(request: Request, known: Calibration) -> str:
+    assert request.min_accuracy
+    claim = f"least {100 * request.min_accuracy:g}% of answers are right"
+    if known.backs_promises:
+        return f"At {claim}, with probability {request.confidence:g}, {known.basis}."
+    source = "that it was shipped with" if known.shipped else "(by cross-validation)"
+    remedy = "For a promise, run `calibrate` on labelled images of your own."
+    return f"{_ESTIMATE} at {claim}, {known.basis} {source}. {remedy}"
+
+
+def announced(promise: str) -> str:
+    """A policy's `promise`, as a line for a terminal."""
+    return promise if promise.startswith(_ESTIMATE) else f"Promise: {promise}"
 
 
 def choose_policy(
-    known: Calibration | None, request: Request, costs: Costs, count: int = 0
+    known: Calibration | None,
+    request: Request,
+    costs: Costs,
+    count: int = 0,
+    sample: Outcomes | None = None,
 ) -> Policy:
-    """The policy that keeps a request with the first `count` iterations, by default all."""
-    count = count or len(costs.macs)
-    policy = Policy(costs.to_reach(count - 1))
-    if request.min_confidence is not None:
-        policy = Policy(tuple(range(count)), request.min_confidence)
-    max_drop, min_accuracy = request.max_drop, request.min_accuracy
-    if max_drop is None and min_accuracy is None:
-        return policy
+    """The policy that keeps a request.
 
-    known = _require_support(known, request)
-    for_exit = for_answers = known.outcomes
-    parts = (max_drop is not None) + (min_accuracy is not None)
-    if parts == 2:  # The second test must not see the images that chose the first threshold.
-        for_exit, for_answers = for_exit.halves()
-    each = 1 - (1 - request.confidence) / parts
-    if max_drop is not None:
-        if request.on_average:
-            stop_at = average_exit_threshold(for_exit, max_drop, parts)
-        else:
-            stop_at = exit_threshold(for_exit, max_drop, each, parts, costs.skippable)
-        policy = _cheapest_policy(for_exit, stop_at, costs)
-    if min_accuracy is not None:
-        answer_at = answer_threshold(for_answers, policy, min_accuracy, each, parts)
+    Args:
+      count: How many iterations may run. By default all.
+      sample: Of the job itself. Without one, `max_drop` rests on the calibration if it can.
+    """
+    count = count or len(costs.macs)
+    policy = full = Policy(costs.to_reach(count - 1), unknown_rate=request.unknown_rate)
+    if request.min_confidence is not None:
+        policy = full._replace(iterations=tuple(range(count)), stop_at=request.min_confidence)
+    basis, for_answers = "", known.outcomes if known else None
+    if sample:
+        policy = _early_policy(sample, full, request, costs)
+        basis = f"as checked on a random {sample.images:,} of these images"
+    elif known and backs_early_exit(known, request):
+        for_exit = known.outcomes
+        if request.min_accuracy:  # Its test must not see the images that chose `stop_at`.
+            for_exit, for_answers = for_exit.halves()
+        policy, basis = _early_policy(for_exit, full, request, costs), known.basis
+    top1_only = bool(known and known.top1_only and not sample)
+    words = [_drop_in_words(request, basis, costs, top1_only)] if request.max_drop else []
+
+    if request.min_accuracy:
+        words.append(_accuracy_in_words(request, known := _require_labels(known)))
+        in_use = [policy, full] if sample else [policy]
+        shares = request.min_accuracy, request.confidence_of_each if basis else request.confidence
+        try:
+            answer_at = answer_threshold(for_answers or known.outcomes, in_use, *shares)
+        except CalibrationError as error:
+            halved = " The other half of them serve max_drop." * (for_answers is not known.outcomes)
+            raise CalibrationError(f"{error}{halved}", lacks=error.lacks) from None
         policy = policy._replace(answer_at=answer_at)
-    return policy._replace(promise=_in_words(request, known))
+    return policy._replace(promise=" ".join(words))

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-FINE, COARSE, NOTHING = range(3)
+FINE, COARSE, NOTHING, UNKNOWN = range(4)
+# A small look is both surer and blinder than a full one. So an image that is less familiar than
+# this goes on to the next look.
+_DOUBTFUL = 0.15
 
 
 class Policy(NamedTuple):
@@ -15,22 +18,42 @@ class Policy(NamedTuple):
       iterations: Those to run, counted from 0.
       stop_at: An image stops when its class is this probable.
       answer_at: A class or a group is given only if it is this probable.
+      unknown_rate: An image that is less familiar than this is unknown.
       promise: What that guarantees, in words.
     """
 
     iterations: tuple[int, ...]
     stop_at: float = math.inf
     answer_at: float = 0
+    unknown_rate: float = 0
     promise: str = ""
 
+    @property
+    def familiar_at(self) -> float:
+        """An image stops early only if it is this familiar."""
+        return self.unknown_rate and max(self.unknown_rate, _DOUBTFUL)
 
-def should_stop(confidence: np.ndarray, iteration: int | np.ndarray, policy: Policy) -> np.ndarray:
+
+def should_stop(
+    confidence: np.ndarray, familiarity: np.ndarray, iteration: int | np.ndarray, policy: Policy
+) -> np.ndarray:
     """Whether each image stops after this iteration, given the probability of its top class."""
-    return (confidence >= policy.stop_at) | (iteration == policy.iterations[-1])
+    sure = (confidence >= policy.stop_at) & (familiarity >= policy.familiar_at)
+    return sure | (iteration == policy.iterations[-1])
 
 
-def answer_level(fine: np.ndarray, coarse: np.ndarray, policy: Policy) -> np.ndarray:
-    """FINE, COARSE or NOTHING for each image, given its top class's and group's probabilities."""
-    return np.where(
-        fine >= policy.answer_at, FINE, np.where(coarse >= policy.answer_at, COARSE, NOTHING)
-    )
+def is_unknown(familiarity: np.ndarray, policy: Policy) -> np.ndarray:
+    """Whether each image is too unlike the training images to have a class."""
+    return familiarity < policy.unknown_rate
+
+
+def answer_level(
+    fine: np.ndarray, coarse: np.ndarray, familiarity: np.ndarray, policy: Policy
+) -> np.ndarray:
+    """Each image's level, given its top class's and top group's probabilities."""
+    reasons = [
+        is_unknown(familiarity, policy),
+        fine >= policy.answer_at,
+        coarse >= policy.answer_at,
+    ]
+    return np.select(reasons, [UNKNOWN, FINE, COARSE], NOTHING)

@@ -13,6 +13,24 @@ class Batch(NamedTuple):
     carry: Sequence[Any] = ()
 
 
+class Look(NamedTuple):
+    """What an iteration makes of one image, or of several along leading axes.
+
+    Attributes:
+      probabilities: [..., classes].
+      familiarity: The share of the images of known classes that look stranger than this one. It is
+        1 if the network cannot tell.
+    """
+
+    probabilities: np.ndarray
+    familiarity: np.ndarray
+
+    @classmethod
+    def stack(cls, looks: Sequence["Look"], axis: int = 0) -> "Look":
+        """At least one look, along a new axis."""
+        return cls(*(np.stack(each, axis) for each in zip(*looks, strict=True)))
+
+
 class Costs(NamedTuple):
     """A network's cumulative multiply-adds, and whether any of its iterations can be left out."""
 
@@ -32,6 +50,10 @@ class Costs(NamedTuple):
         """The work of `to_reach`."""
         return int(self.along(self.to_reach(last))[last])
 
+    def saved(self, mean_macs: float) -> float:
+        """The share that this work saves of the least that gives the last iteration's answer."""
+        return 1 - mean_macs / max(self.of_answer(len(self.macs) - 1), 1)
+
 
 class Runtime(Protocol):
     """Runs a trained network one iteration at a time. JAX is one, and ONNX Runtime another."""
@@ -45,11 +67,15 @@ class Runtime(Protocol):
         """The work of each iteration after those. None if the network ends there."""
 
     @property
+    def knows_unknown(self) -> bool:
+        """Whether it measures familiarity."""
+
+    @property
     def streams(self) -> int:
         """How many batches to run at once, each in a thread."""
 
     def batch_size(self, iteration: int) -> int:
         """How many images this iteration runs best on. A step gets no more."""
 
-    def step(self, batch: Batch, iteration: int) -> tuple[Batch, np.ndarray]:
-        """Runs an iteration, counted from 0. Gives the next batch, and probabilities [N, C]."""
+    def step(self, batch: Batch, iteration: int) -> tuple[Batch, Look]:
+        """Runs an iteration, counted from 0. It also gives the batch for the next."""

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fbjax.early_exit.rules import Policy, should_stop
-from fbjax.early_exit.runtime import Batch, Runtime
+from fbjax.early_exit.runtime import Batch, Look, Runtime
 
 _LONGEST_WAIT = 16  # In batches. A rare hard image would hold up every answer behind it.
 
@@ -74,8 +74,8 @@ class _Queues:
 
 def _run(
     runtime: Runtime, images: Iterable[np.ndarray], policy: Policy, depth_first: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yields each batch's positions among the images, its probabilities, and which of it stop."""
+) -> Iterator[tuple[np.ndarray, Iterator[Look], np.ndarray]]:
+    """Yields each batch's positions among the images, the look at each, and which of them stop."""
     images = iter(images)
     head = list(itertools.islice(images, 2))
     streams, sizes = 1, [1] * len(policy.iterations)  # One image is quicker without a thread.
@@ -96,26 +96,26 @@ def _run(
             if not running:
                 return
             (place, positions, _), result = running.popleft()
-            batch, probabilities = result()
-            stop = should_stop(probabilities.max(-1), policy.iterations[place], policy)
+            batch, (probabilities, familiarity) = result()
+            stop = should_stop(probabilities.max(-1), familiarity, policy.iterations[place], policy)
             if not stop.all():
                 later = _Job(place + 1, positions, batch)
                 queues.waiting[later.place].append(later.take(~stop) if stop.any() else later)
-            yield positions, probabilities, stop
+            yield positions, map(Look, probabilities, familiarity), stop
 
 
 def by_image(
     runtime: Runtime, images: Iterable[np.ndarray], policy: Policy
-) -> Iterator[list[list[np.ndarray]]]:
+) -> Iterator[list[list[Look]]]:
     """Runs each image until it stops, and holds only a few batches at a time.
 
     Yields:
-      The next images in order, as they are ready. Each is a list of its iterations' probabilities.
+      The next images in order, as they are ready. Each is a list of the looks at it.
     """
-    rows = collections.defaultdict[int, list[np.ndarray]](list)
+    rows = collections.defaultdict[int, list[Look]](list)
     stopped, first = set[int](), 0
-    for positions, probabilities, stop in _run(runtime, images, policy, depth_first=True):
-        for position, row in zip(positions.tolist(), probabilities, strict=True):
+    for positions, looks, stop in _run(runtime, images, policy, depth_first=True):
+        for position, row in zip(positions.tolist(), looks, strict=True):
             rows[position].append(row)
         stopped.update(positions[stop].tolist())
         ready = []
@@ -129,17 +129,17 @@ def by_image(
 
 def by_iteration(
     runtime: Runtime, images: Sequence[np.ndarray], iterations: int
-) -> Iterator[list[np.ndarray]]:
-    """Yields all images' probabilities at each iteration. None runs before it is asked for."""
+) -> Iterator[list[Look]]:
+    """Yields the looks at all images, at each iteration. None runs before it is asked for."""
     batches = _run(runtime, images, Policy(tuple(range(iterations))), depth_first=False)
-    rows = (row for _, probabilities, _ in batches for row in probabilities)
+    rows = (row for _, looks, _ in batches for row in looks)
     return (list(itertools.islice(rows, len(images))) for _ in range(iterations))
 
 
 def by_deadline(
     runtime: Runtime, images: Sequence[np.ndarray], iterations: int, deadline: float
-) -> tuple[int, list[np.ndarray]]:
-    """How many iterations end by this `time.monotonic`, and the last one's probabilities.
+) -> tuple[int, list[Look]]:
+    """How many iterations end by this `time.monotonic`, and the last one's looks.
 
     The first always runs. Each other starts only if the pace of the one before would do.
     """

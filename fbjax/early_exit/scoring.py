@@ -1,30 +1,47 @@
 """What a policy would do to images whose every iteration is known, without running them again."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fbjax.early_exit.rules import FINE, NOTHING, Policy, answer_level, should_stop
+from fbjax.early_exit.rules import FINE, NOTHING, Policy, answer_level, is_unknown, should_stop
 from fbjax.early_exit.runtime import Costs
 
 
 class Outcomes(NamedTuple):
-    """The top class's and top group's probability, and whether each is right. All are [T, N]."""
+    """The top class's and top group's probability, and whether each is right. All are [T, N].
+
+    Attributes:
+      familiarity: As in `Look`.
+      agrees: Whether the top class is the last iteration's.
+    """
 
     fine_confidence: np.ndarray
     fine_right: np.ndarray
     coarse_confidence: np.ndarray
     coarse_right: np.ndarray
+    familiarity: np.ndarray
+    agrees: np.ndarray
 
     @property
     def images(self) -> int:
         """N."""
         return self.fine_right.shape[1]
 
+    def take(self, positions: np.ndarray) -> "Outcomes":
+        """Those of these images."""
+        return Outcomes(*(x[:, positions] for x in self))
+
     def halves(self) -> list["Outcomes"]:
         """Two disjoint random halves, the same at every call."""
-        parts = np.array_split(np.random.RandomState(0).permutation(self.images), 2)
-        return [Outcomes(*(x[:, part] for x in self)) for part in parts]
+        order = np.random.RandomState(0).permutation(self.images)
+        return [self.take(part) for part in np.array_split(order, 2)]
+
+    def changes(self, policy: Policy) -> np.ndarray:
+        """[T, N], whether to stop there would change the last iteration's answer."""
+        unknown = is_unknown(self.familiarity, policy)
+        return ~self.agrees | (unknown != unknown[-1])
 
 
 class Score(NamedTuple):
@@ -32,35 +49,37 @@ class Score(NamedTuple):
 
     Attributes:
       exits: [N], the iteration at which it stops, counted from 0.
-      confidence, right: [N], of its top class there.
-      drops: [N], 1 if stopping there spoils the last iteration's class, and -1 if it mends it.
-      levels: [N], FINE, COARSE or NOTHING.
-      answers_right: For those that get an answer, whether it is right.
+      sampled: [N], whether it runs every iteration, for a job to check itself.
+      confidence, right: [N], of its top class where it stops.
+      changed: [N], whether its answer differs from the last iteration's.
+      levels: [N], FINE, COARSE, NOTHING or UNKNOWN.
+      answers_right: For those that get a class or a group, whether it is right.
     """
 
     policy: Policy
     exits: np.ndarray
+    sampled: np.ndarray
     confidence: np.ndarray
     right: np.ndarray
-    drops: np.ndarray
+    changed: np.ndarray
     levels: np.ndarray
     answers_right: np.ndarray
 
     def mean_macs(self, costs: Costs) -> float:
         """The multiply-adds for an image."""
-        return float(costs.along(self.policy.iterations)[self.exits].mean())
-
-    def work_saved(self, costs: Costs) -> float:
-        """The share saved of the least work that gives the last iteration's answer."""
-        return 1 - self.mean_macs(costs) / max(costs.of_answer(len(costs.macs) - 1), 1)
+        own = costs.along(self.policy.iterations)[self.exits]
+        return float(np.where(self.sampled, costs.macs[-1], own).mean())
 
 
-def score(outcomes: Outcomes, policy: Policy) -> Score:
-    """Applies the rules to every image."""
-    run = np.array(policy.iterations)
-    exits = run[should_stop(outcomes.fine_confidence[run], run[:, None], policy).argmax(0)]
-    fine, right, coarse, coarse_right = (x[exits, np.arange(len(exits))] for x in outcomes)
-    levels = answer_level(fine, coarse, policy)
-    answers_right = np.where(levels == FINE, right, coarse_right)[levels != NOTHING]
-    drops = outcomes.fine_right[-1].astype(int) - right
-    return Score(policy, exits, fine, right, drops, levels, answers_right)
+def score(outcomes: Outcomes, policy: Policy, sample: Sequence[int] | np.ndarray = ()) -> Score:
+    """Applies the rules to every image. Those at the positions `sample` do not stop early."""
+    run, every = np.array(policy.iterations), np.arange(outcomes.images)
+    stops = should_stop(
+        outcomes.fine_confidence[run], outcomes.familiarity[run], run[:, None], policy
+    )
+    exits = np.where(sampled := np.isin(every, sample), run[-1], run[stops.argmax(0)])
+    fine, right, coarse, coarse_right, familiarity, _ = (x[exits, every] for x in outcomes)
+    levels = answer_level(fine, coarse, familiarity, policy)
+    answers_right = np.where(levels == FINE, right, coarse_right)[levels < NOTHING]
+    changed = outcomes.changes(policy)[exits, every]
+    return Score(policy, exits, sampled, fine, right, changed, levels, answers_right)

@@ -1,4 +1,8 @@
-"""The ordinary LSTM, over one sequence. Batch it with `jax.vmap`."""
+"""The ordinary LSTM, over one sequence. Batch it with `jax.vmap`.
+
+Flax's own cell is about as fast. It keeps each gate apart and has no forget bias, so saved sorters
+and their optimisers' state would need a migration that is longer than this file.
+"""
 
 import flax.linen as nn
 import jax

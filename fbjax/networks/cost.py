@@ -37,7 +37,7 @@ def count_macs(
     carry, costs, count = None, [], iterations or network.iterations
     for iteration in range(min(count, protocol.distinct_steps(network))):
         step = functools.partial(protocol.predict_step, network, iteration=iteration)
-        traced, (carry, _) = jax.make_jaxpr(step, return_shape=True)(variables, carry, image)
+        traced, (carry, *_) = jax.make_jaxpr(step, return_shape=True)(variables, carry, image)
         costs.append(_jaxpr_macs(traced.jaxpr))
     return list(itertools.accumulate(costs + costs[-1:] * (count - len(costs))))
 

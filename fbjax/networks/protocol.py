@@ -104,6 +104,15 @@ class StepNetwork(nn.Module):
         """Whether it may have convolutions, which XLA compiles best with other options."""
         return True
 
+    @property
+    def knows_unknown(self) -> bool:
+        """Whether `familiarity` tells anything."""
+        return False
+
+    def familiarity(self, features: jax.Array, iteration: Iteration) -> jax.Array:
+        """[N], the share of the images of known classes that look stranger than each of these."""
+        return jnp.ones(len(features))
+
     def with_precision(self, precision: str) -> Self:
         """The same network, with its products in 'float32' or 'bfloat16'."""
         raise SettingsError("A network of your own sets its precision itself.")
@@ -126,6 +135,13 @@ class StepNetwork(nn.Module):
         """The protocol."""
         carry, prediction = self.step(carry, images, iteration, train)
         return carry, prediction.logits
+
+    def look(
+        self, carry: Carry, images: jax.Array, iteration: Iteration
+    ) -> tuple[Carry, jax.Array, jax.Array]:
+        """A step as after training: the next carry, the probabilities and the familiarity."""
+        carry, (logits, features) = self.step(carry, images, iteration, False)
+        return carry, jax.nn.softmax(logits), self.familiarity(features, iteration)
 
     def unroll(self, images: jax.Array, train: bool, iterations: range) -> Prediction:
         """Runs these iterations from an empty carry, and stacks their predictions."""
@@ -185,9 +201,9 @@ def predict_step(
     carry: Carry,
     images: jax.Array,
     iteration: Iteration,
-) -> tuple[Carry, jax.Array]:
-    """The next carry and the logits, as after training."""
-    return network.apply(variables, carry, images, iteration, False)  # type: ignore[return-value]
+) -> Any:
+    """`StepNetwork.look`, with these variables."""
+    return network.apply(variables, carry, images, iteration, method="look")
 
 
 def distinct_steps(network: StepNetwork) -> int:

@@ -12,7 +12,6 @@ import numpy as np
 
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
-from fbjax.networks import protocol
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.protocol import Variables
 from fbjax.networks.registry import POSE, families
@@ -100,7 +99,7 @@ class Pose(Supervised):
         """A control with no state: the first heat maps, averaged with the mirror image's."""
         x = self.pixels.normalize(self.data.windows(images))
         both = jnp.concatenate([x, x[:, :, ::-1]])
-        _, logits = protocol.predict_step(self.network, variables, None, both, 0)
+        logits: Any = self.network.apply(variables, None, both, 0, False)[1]
         plain, mirrored = jnp.split(logits, 2)
         return heat_maps.decode(plain + mirrored[:, :, ::-1, MIRRORED])[None]
 

@@ -33,7 +33,7 @@ class Table(NamedTuple):
         lines = [[printable(str(cell)) for cell in line] for line in (self.header, *self.rows)]
         columns = []
         for cells in zip(*lines, strict=True):
-            numeric = all(re.fullmatch(r"[-\d.,% ]*", cell) for cell in cells[1:])
+            numeric = all(re.fullmatch(r"[-\d.,% ]*(\(.*\))?", cell) for cell in cells[1:])
             width, align = max(map(len, cells)), str.rjust if numeric else str.ljust
             columns.append([align(cell, width) for cell in cells])
         aligned = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))

@@ -13,7 +13,7 @@ from fbjax.errors import StorageError
 from fbjax.paths import local_path
 from fbjax.storage.arrays import digest, read_arrays, write_arrays
 from fbjax.storage.files import cause_of, replacing, write_synced, write_text
-from fbjax.storage.migrations import FORMAT_VERSION, upgrade
+from fbjax.storage.migrations import FORMAT_VERSION, upgrade, upgrade_calibration
 
 _MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
 
@@ -121,5 +121,6 @@ def read_bundle(folder: Path) -> Bundle:
         ) from error
     if description.pop("sha256", None) != digest(arrays, description):
         raise DamagedError(f"{folder} is damaged: its contents do not match their checksum.")
+    upgrade_calibration(version, description, arrays)
     parts = {x.name: read_bundle(x) for x in (folder / _PARTS).glob("*") if is_bundle(x)}
     return Bundle(upgrade(folder / _MANIFEST, version, description), arrays, parts)

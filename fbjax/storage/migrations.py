@@ -4,6 +4,7 @@ Format 1 had one flat `architecture`, and recorded less. Format 2 split a networ
 two, and had one schema for the results over a backbone and another for the rest.
 """
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 FORMAT_VERSION = 3
+# Formats 1 and 2 did not mark a shipped calibration. These begin the SHA-256 of its confidences.
+_SHIPPED = ("e2a3d18a9e160767", "bd619718200b0925")
 
 
 def _manifest(version: int, saved: dict[str, Any]) -> None:
@@ -20,6 +23,8 @@ def _manifest(version: int, saved: dict[str, Any]) -> None:
         kind = network["kind"].removesuffix("_hourglass")
         config = {"network": kind, **network["config"], **network["ignored"]}
         saved["network"] = {"kind": kind, "config": config}
+    if version < 3 and saved.get("network", {}).get("kind") == "multiscale":
+        saved["network"]["config"]["knows_unknown"] = False
 
 
 def _settings(version: int, saved: dict[str, Any]) -> None:
@@ -32,6 +37,8 @@ def _results(version: int, saved: dict[str, Any]) -> None:
     if version < 3 and saved.get("task") == "classification" and "sizes" not in saved:
         saved["trade_off"] = {"stateful": saved["trade_off"]} if "trade_off" in saved else {}
         saved["early_exit"] = [{"state": True, **row} for row in saved.get("early_exit", ())]
+    if version < 3 and saved.get("task") == "classification":
+        saved |= {"cross_validated": False, "suspects": []}
 
 
 def _export(version: int, saved: dict[str, Any]) -> None:
@@ -54,6 +61,18 @@ def upgrade(path: Path, version: int, saved: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
+def upgrade_calibration(version: int, saved: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Completes a bundle's calibration in place, if it has one."""
+    if version > 2 or (right := arrays.get("outcomes.fine_right")) is None:
+        return
+    confidence = arrays["outcomes.fine_confidence"]
+    arrays["outcomes.familiarity"] = np.ones_like(confidence)
+    arrays["outcomes.agrees"] = right == right[-1]  # The classes were not kept.
+    shipped = hashlib.sha256(confidence.tobytes()).hexdigest()[:16] in _SHIPPED
+    about = saved.setdefault("calibration", {})
+    about |= {"shipped": shipped, "top1_only": about.get("labelled", True)}
+
+
 def misplaced_index(arrays: Path) -> list[Path]:
     """Under a path with `[`, format 1 wrote the arrays but not the index at the folder's top."""
     return [] if (arrays / "manifest.ocdbt").exists() else [*arrays.glob("ocdbt.process_0/*")]
@@ -73,16 +92,14 @@ def splits_alike(
     classes: Sequence[np.ndarray],
     shares: Sequence[float],
     held_out: Sequence[np.ndarray],
-    ranks: Sequence[int],
 ) -> bool:
     """Whether a run of this format held out the same images as today's would.
 
-    Format 1 rounded each class's share by itself, and took no notice of copies.
+    Format 1 rounded each class's share by itself.
 
     Args:
       classes: The positions of each class's images, in the order in which they are held out.
       shares, held_out: For validation and then calibration, the share and today's positions.
-      ranks: Those of all the images. Copies have one rank.
     """
     if version > 1:
         return True
@@ -93,4 +110,17 @@ def splits_alike(
             count = min(max(round(share * len(members)), share > 0), len(left) - 1)
             part.update(left[:count])
             left = left[count:]
-    return taken == [set(x.tolist()) for x in held_out] and len(set(ranks)) == len(ranks)
+    return taken == [set(x.tolist()) for x in held_out]
+
+
+def copies_alike(version: int, photos: np.ndarray, keys: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether a run of this format kept together the images that are one photo today.
+
+    Format 1 took no notice of copies. Format 2 knew those of one class and of one `image_key`, and
+    parted even those if they were most of their class.
+    """
+    _, first, index, counts = np.unique(photos, True, True, True)
+    if version != 2:
+        return version > 2 or counts.max() == 1
+    same = (keys == keys[first][index]) & (labels == labels[first][index])
+    return same.all() and (counts <= np.maximum(np.bincount(labels)[labels[first]] / 2, 1)).all()

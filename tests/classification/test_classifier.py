@@ -10,7 +10,7 @@ from PIL import Image
 
 import fbjax
 from fbjax.classification.answers import answer_in_parts
-from fbjax.early_exit.promises import Request
+from fbjax.early_exit.request import Request
 from fbjax.networks import protocol
 from fbjax.networks.cost import count_macs
 from tests import tiny

@@ -3,11 +3,8 @@
 import csv
 import io
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import filelock
@@ -21,22 +18,9 @@ from fbjax.cli import main as cli
 from fbjax.storage import bundles
 from fbjax.storage.files import being_replaced
 from tests import tiny
+from tests.processes import shell
 
 NAMES = tiny.TAXONOMY.class_names
-
-
-def shell(line, folder, **environment):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        line,
-        shell=True,
-        cwd=folder,
-        env=os.environ | environment | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done
 
 
 @pytest.mark.parametrize("name", ["", *cli.COMMANDS])
@@ -92,7 +76,26 @@ def test_evaluate_lists_every_wrong_file_and_what_it_left_out(tiny_run, tmp_path
     assert evaluate.main([f"--model={tiny_run}", "--min_accuracy=0.9", str(tmp_path)]) == 1
     out, errors = capsys.readouterr()
     assert all(mistake["file"] in out for mistake in found["mistakes"])
-    assert "min_accuracy did not hold" in out and "4 images of zebra" in errors
+    assert "min_accuracy: broken" in out and "4 images of zebra" in errors
+
+
+def test_predict_samples_its_readable_files_and_ends_with_its_promise(tiny_run, tmp_path, capsys):
+    files = sorted(map(str, tiny.write_folders(tmp_path / "whole", 200, seed=2).glob("*/*")))
+    arguments = [f"--model={tiny_run}", "--max_drop=0.05", "--json"]
+    assert predict.main([*arguments, *files]) == 0
+    out, errors = capsys.readouterr()
+    rows, wanted = json.loads(out), fbjax.load(tiny_run).classify(files, max_drop=0.05)
+    assert [(x["file"], x["name"]) for x in rows] == list(zip(files, wanted.names, strict=True))
+    saved = 1 - wanted.macs.mean() / fbjax.load(tiny_run).macs[-1]
+    promise, work = errors.splitlines()[-2:]
+    assert promise == f"Promise: {wanted.promise}" and f" {saved:.0%} less work" in work
+
+    for file in files[::2]:
+        Path(file).write_bytes(b"")
+    assert predict.main([*arguments, *files]) == 1
+    out, errors = capsys.readouterr()
+    assert [row["file"] for row in json.loads(out)] == files[1::2]
+    assert errors.count("Skipped") == 100 and "a random 45 of these" in errors
 
 
 @pytest.fixture
@@ -101,15 +104,17 @@ def run(tiny_run, tmp_path):
 
 
 def promise_of(run):
-    return fbjax.load(run).classify([], max_drop=0.05, on_average=True).promise
+    return fbjax.load(run).classify([], max_drop=0.05).promise
 
 
-def test_calibrate_uses_labels_where_there_are_some_and_can_be_undone(run, tmp_path, capsys):
+def test_calibrate_uses_labels_where_there_are_some_and_can_be_undone(
+    run, tmp_path, capsys, caplog
+):
     before = promise_of(run)
     labelled = tiny.write_folders(tmp_path / "labelled", 120, NAMES, seed=5)
     calibrate.main([f"--model={run}", str(labelled), str(labelled)])
     out = capsys.readouterr().out
-    assert "120 labelled" in out and re.search(r"max_drop=0.02 +yes +no +needs 17\d images", out)
+    assert "120 labelled" in out and re.search(r"max_drop=0.01 +yes +no +needs 230 images", out)
     assert fbjax.load(run).classify([], min_accuracy=0.6).promise
     calibrate.main([f"--model={run}", "--undo"])
     assert promise_of(run) == before != ""
@@ -117,13 +122,14 @@ def test_calibrate_uses_labels_where_there_are_some_and_can_be_undone(run, tmp_p
     plain = tiny.write_folders(tmp_path / "plain", 60, ("2024", "2025", *NAMES[:2]), seed=5)
     calibrate.main([f"--model={run}", str(plain), f"--out={tmp_path / 'copy'}"])
     assert re.search(r"min_accuracy=0.9 +yes +no +needs labels", capsys.readouterr().out)
+    assert "60 unlabelled images are about to replace a calibration on 360 labelled" in caplog.text
     assert "the 60 calibration" in promise_of(tmp_path / "copy") and promise_of(run) == before
 
 
 def test_a_calibration_that_fails_leaves_the_model_as_it_was(run, tmp_path, monkeypatch):
     before, model = promise_of(run), f"--model={run}"
-    few, enough = (str(tiny.write_folders(tmp_path / str(n), n, seed=5)) for n in (8, 40))
-    with pytest.raises(fbjax.CalibrationError, match="needs 19 images"):
+    few, enough = (str(tiny.write_folders(tmp_path / str(n), n, seed=5)) for n in (8, 48))
+    with pytest.raises(fbjax.CalibrationError, match="needs 45 images"):
         calibrate.main([model, few])
     with pytest.raises(fbjax.SettingsError, match="Give --out"):
         calibrate.main(["--model=cifar100", enough])
@@ -137,4 +143,4 @@ def test_a_calibration_that_fails_leaves_the_model_as_it_was(run, tmp_path, monk
     (run / "model").rename(being_replaced(run / "model"))  # As if killed between renames.
     assert promise_of(run) == before
     calibrate.main([model, enough])
-    assert "the 40 calibration" in promise_of(run / "model") and not [*run.glob("*partial")]
+    assert "the 48 calibration" in promise_of(run / "model") and not [*run.glob("*partial")]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fbjax.early_exit import scheduler
 from fbjax.early_exit.rules import Policy
-from fbjax.early_exit.runtime import Batch, Costs
+from fbjax.early_exit.runtime import Batch, Costs, Look
 
 
 class Counter:
@@ -22,7 +22,8 @@ class Counter:
         self.calls.append((iteration, len(batch.images)))
         position, sure_at = batch.images.T
         total = position + (batch.carry[0] if batch.carry else 0)
-        return Batch(batch.images, [total]), np.stack([sure_at <= iteration, -total], 1)
+        look = Look(np.stack([sure_at <= iteration, -total], 1), np.ones(len(total)))
+        return Batch(batch.images, [total]), look
 
 
 def run(runtime, sure_at, streams, iterations=(0, 1, 2)):
@@ -44,7 +45,7 @@ def test_each_image_runs_as_it_would_alone(sure_at, sizes, streams, iterations):
         ran = [t for i, t in enumerate(iterations) if not i or iterations[i - 1] < sure]
         expected.append([[sure <= t, -position * (i + 1)] for i, t in enumerate(ran)])
     found = run(Counter(sizes), sure_at, streams, iterations)
-    assert [np.array(rows).tolist() for rows in found] == expected
+    assert [Look.stack(looks).probabilities.tolist() for looks in found] == expected
 
 
 @pytest.mark.parametrize("streams", [1, 3])
@@ -77,7 +78,9 @@ def test_by_iteration_keeps_the_order_and_runs_nothing_ahead(count, sizes, strea
     runtime = Counter(sizes)
     runtime.streams, images = streams, [np.array([position, 0]) for position in range(count)]
     for t, rows in enumerate(scheduler.by_iteration(runtime, images, 3), 1):
-        assert [row[1] for row in rows] == [-position * t for position in range(count)]
+        assert [row.probabilities[1] for row in rows] == [
+            -position * t for position in range(count)
+        ]
         assert sum(images for _, images in runtime.calls) == count * t
     assert t == 3
 

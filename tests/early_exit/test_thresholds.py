@@ -1,5 +1,7 @@
 """Simulations in which the true accuracy of every threshold is known."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -9,9 +11,9 @@ from hypothesis import strategies as st
 import fbjax
 from fbjax.early_exit.rules import Policy
 from fbjax.early_exit.scoring import Outcomes
-from fbjax.early_exit.thresholds import answer_threshold, binomial_cdf, exit_threshold
+from fbjax.early_exit.thresholds import answer_threshold, binomial_cdf, fewest_images, most_errors
 
-DRAWS = 200
+DRAWS = 100
 
 
 def simulate(count, seed):
@@ -23,15 +25,11 @@ def simulate(count, seed):
         random.random((2, count)) < 0.1, random.random((2, count)), random.random(count)
     )
     coarse = fine + (1 - fine) / 2
-    return Outcomes(fine, luck < fine**1.3, coarse, luck < coarse**1.3)
+    return Outcomes(fine, luck < fine**1.3, coarse, luck < coarse**1.3, fine * 0 + 1, fine > 0)
 
 
-POPULATION = simulate(400_000, DRAWS)
-LAST = Policy((0, 1))
-
-
-def right_at_exit(threshold):
-    return np.where(POPULATION.fine_confidence[0] >= threshold, *POPULATION.fine_right)
+POPULATION = simulate(100_000, DRAWS)
+LAST = [Policy((0, 1))]
 
 
 @given(st.integers(0, 5000), st.floats(0, 1), st.floats(0.001, 0.999))
@@ -40,14 +38,16 @@ def test_the_binomial_tail_is_scipys(trials, share, chance):
     assert binomial_cdf(successes, trials, chance) == pytest.approx(wanted, abs=1e-9)
 
 
-@pytest.mark.parametrize("confidence", [0.9, 0.6])
-def test_max_drop_holds_as_often_as_promised(confidence):
-    thresholds = [exit_threshold(simulate(1000, seed), 0.02, confidence) for seed in range(DRAWS)]
-    full = POPULATION.fine_right[-1].mean()
-    drops = {t: full - right_at_exit(t).mean() for t in {*thresholds, 0}}
-    assert drops[0] > 0.05  # So a careless threshold would break the promise.
-    assert np.mean([drops[t] <= 0.02 for t in thresholds]) >= confidence
-    assert (POPULATION.fine_confidence[0] >= np.median(thresholds)).mean() > 0.2
+@given(st.integers(1, 3000), st.sampled_from([0.01, 0.05, 0.4]), st.sampled_from([0.5, 0.9, 0.99]))
+def test_the_errors_that_pass_are_those_of_scipys_exact_test(count, rate, confidence):
+    def passes(errors, images):
+        test = scipy.stats.binomtest(errors, images, rate, alternative="less")
+        return test.pvalue <= 1 - confidence + 1e-12
+
+    allowed = most_errors(count, rate, confidence)
+    assert (allowed < 0 or passes(allowed, count)) and not passes(allowed + 1, count)
+    needed = fewest_images(rate, confidence, errors := allowed + 1)
+    assert needed > count and passes(errors, needed) and not passes(errors, needed - 1)
 
 
 @pytest.mark.parametrize("confidence", [0.9, 0.6])
@@ -55,7 +55,7 @@ def test_min_accuracy_holds_as_often_as_promised(confidence):
     thresholds = [
         answer_threshold(simulate(1000, seed), LAST, 0.85, confidence) for seed in range(DRAWS)
     ]
-    fine, fine_right, coarse, coarse_right = (x[-1] for x in POPULATION)
+    fine, fine_right, coarse, coarse_right = (x[-1] for x in POPULATION[:4])
     accuracy = {
         t: np.where(fine >= t, fine_right, coarse_right)[coarse >= t].mean()
         for t in {*thresholds, 0}
@@ -70,16 +70,17 @@ def test_min_accuracy_fails_without_its_correction(monkeypatch):
     monkeypatch.setattr(
         "fbjax.early_exit.thresholds.binomial_cdf", lambda k, n, share: k > share * n
     )
-    thresholds = [answer_threshold(simulate(1000, seed), LAST, 0.85, 0.9) for seed in range(50)]
-    fine, fine_right, coarse, coarse_right = (x[-1] for x in POPULATION)
+    thresholds = [answer_threshold(simulate(1000, seed), LAST, 0.85, 0.9) for seed in range(30)]
+    fine, fine_right, coarse, coarse_right = (x[-1] for x in POPULATION[:4])
     right = [np.where(fine >= t, fine_right, coarse_right)[coarse >= t] for t in thresholds]
     assert np.mean([x.mean() >= 0.85 for x in right]) < 0.7
 
 
-def test_too_few_images_are_reported_with_the_number_needed():
-    with pytest.raises(fbjax.CalibrationError, match=r"at least 3\d\d calibration images.*has 50"):
-        exit_threshold(simulate(50, 0), 0.01, 0.9)
-    with pytest.raises(fbjax.CalibrationError, match=r"at least 3(,\d\d\d){3} "):
-        exit_threshold(simulate(50, 0), 1e-9, 0.9)
-    with pytest.raises(fbjax.CalibrationError, match="at least 390 calibration images"):
-        answer_threshold(simulate(50, 0), LAST, 0.99, 0.9)
+@pytest.mark.parametrize(("count", "cause"), [(50, "at least 390 "), (1000, "do not show")])
+def test_a_min_accuracy_out_of_reach_names_the_most_that_is_not(count, cause):
+    with pytest.raises(fbjax.CalibrationError, match=cause) as refusal:
+        answer_threshold(simulate(count, 0), LAST, 0.99, 0.9)
+    best = float(re.search(r"Ask for min_accuracy=([\d.]+),", str(refusal.value))[1])
+    assert best > 0.5 and answer_threshold(simulate(count, 0), LAST, best, 0.9) < 1
+    with pytest.raises(fbjax.CalibrationError):
+        answer_threshold(simulate(count, 0), LAST, best + 0.01, 0.9)

@@ -1,11 +1,8 @@
 """The `fbjax` command."""
 
-import csv
 import json
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +11,7 @@ import pytest
 import fbjax
 from fbjax.cli import train
 from tests import tiny, walkthrough
-from tests.processes import FIXTURES, ROOT
-
-
-def shell(line, folder, **environment):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        line,
-        shell=True,
-        cwd=folder,
-        env=os.environ | environment | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done
+from tests.processes import FIXTURES, ROOT, shell
 
 
 def test_the_walkthrough_runs_beside_a_package_called_experiments(tmp_path, monkeypatch):
@@ -37,17 +20,16 @@ def test_the_walkthrough_runs_beside_a_package_called_experiments(tmp_path, monk
     (tmp_path / "experiments").mkdir()
     (tmp_path / "experiments/__init__.py").write_text("raise RuntimeError('Not this one.')")
     lines = walkthrough.commands(page)
-    assert lines[:5] == walkthrough.commands((ROOT / "README.md").read_text("utf-8"))
+    assert lines[:4] == walkthrough.commands((ROOT / "README.md").read_text("utf-8"))
     *_, exported, standalone = [shell(x, tmp_path, PYTHONPATH=str(tmp_path)) for x in lines]
     assert not exported.stderr
 
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], {})
-    with open("answers.csv") as answers:
-        rows = {x["file"]: x["name"] for x in csv.DictReader(answers)}
-    wanted = fbjax.load("runs/mine").classify(list(rows), max_drop=0.01, on_average=True)
-    assert list(rows.values()) == wanted.names and len(rows) == 99
-    assert standalone.stdout.split()[-1] == rows["new_photos/1.jpg"]
+    rows = {f"new_photos/{x.name}": x.parent.name for x in Path("sorted").glob("*/*")}
+    wanted = fbjax.load("runs/mine").classify(list(rows), max_drop=0.01)
+    assert list(rows.values()) == [x or "unknown" for x in wanted.names] and len(rows) == 99
+    assert standalone.stdout.split()[-1].strip("()") == rows["new_photos/1.jpg"]
     report = Path("runs/mine/report.html").read_text("utf-8")
     assert "% right" in report and "during training" not in report
 

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import chex
+import numpy as np
 import pytest
 
 import fbjax
@@ -58,13 +59,13 @@ def test_a_stopped_run_ends_as_it_would_have(name, caplog):
 
 
 @pytest.mark.parametrize("recipe", [released_runs.photos, released_runs.state])
-def test_a_run_over_a_frozen_backbone_finishes_with_the_same_results(recipe):
+def test_a_run_over_a_frozen_backbone_finishes_on_all_of_its_photos(recipe):
     recipe(run := stopped(finished := FIXTURES / "format_2" / recipe.__name__))
-    chex.assert_trees_all_close(weights(run), weights(finished), atol=0.05)
     new, old = (read_json(each / "results.json") for each in (run, finished))
-    for key in ("top1", "val_top1", "stateless_top1", "stateful_top1", "size_macs", "images"):
-        assert new[key] == pytest.approx(old[key], abs=0.02)
-    assert [row.keys() for row in new["early_exit"]] == [row.keys() for row in old["early_exit"]]
+    assert new["images"]["train"] == old["images"]["train"] + old["images"]["test"]
+    assert new["top1"] == pytest.approx(old["val_top1"], abs=0.03)
+    ours, theirs = (fbjax.load(x).probabilities(tiny.images(200, 1)[0]) for x in (run, finished))
+    assert np.mean(ours.argmax(-1) == theirs.argmax(-1)) > 0.95
 
 
 def test_muons_state_restores(caplog):

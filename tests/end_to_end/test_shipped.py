@@ -32,10 +32,9 @@ def test_its_promises_hold(cifar, images):
     labels, taxonomy = cifar.test.labels[:4000], MODEL.taxonomy
     classes = np.array(taxonomy.class_names)[labels]
     groups = np.array(taxonomy.group_names)[taxonomy.coarse_of[labels]]
-    full, early = MODEL.classify(images[:4000]), MODEL.classify(images[:4000], max_drop=0.01)
-    drops = (full.names == classes).astype(int) - (early.names == classes)
-    assert drops.mean() < 0.01 + 2 * drops.std() / 4000**0.5
-    assert early.iterations.mean() < 2.5
+    full, early = (MODEL.classify(images, max_drop=x) for x in (None, 0.02))
+    assert np.not_equal(full.names, early.names).mean() <= 0.02
+    assert full.macs.mean() > 1.5 * early.macs.mean()  # With the sample.
 
     careful = MODEL.classify(images[:4000], min_accuracy=0.9)
     names = np.array(careful.names)

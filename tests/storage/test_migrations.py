@@ -20,6 +20,7 @@ from fbjax.settings import from_dict
 from fbjax.storage.arrays import flatten_by_name
 from fbjax.storage.bundles import read_bundle, read_json
 from fbjax.storage.migrations import splits_alike
+from fbjax.storage.models import locate
 from fbjax.training.checkpoints import restore_checkpoint
 from tests import released_runs, tiny
 from tests.processes import FIXTURES
@@ -98,8 +99,24 @@ def test_a_model_of_format_2_answers_as_it_did_also_when_saved_again(name, tmp_p
     assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 3
     found = released_runs.answers(released_runs.load(tmp_path, name))
     np.testing.assert_allclose(found[0], numbers, atol=1e-4)
-    assert found[1] == exact
+    assert found[1] == (exact if name in ("adder", "hourglass") else exact[:2])  # Not `on_average`.
     assert read_bundle(tmp_path).arrays.keys() == read_bundle(SECOND / name / "model").arrays.keys()
+
+
+def test_a_shipped_calibration_stays_an_estimate_when_saved_and_a_users_own_a_promise(tmp_path):
+    fbjax.load("cifar100").save(tmp_path)
+    for model in ("cifar100", tmp_path, SECOND / "photos"):
+        assert fbjax.load(model).classify([], min_accuracy=0.6).promise.startswith("An estimate")
+    assert read_bundle(locate("imagenet")).description["calibration"]["shipped"]
+    own = fbjax.load(SECOND / "resnet").classify([], max_drop=0.05).promise
+    assert own.startswith("Top-1 falls by at most 5 in 100, with probability 0.9, for images like")
+
+
+def test_an_earlier_model_over_a_backbone_names_every_image():
+    model, strange = fbjax.load(SECOND / "photos"), np.zeros((8, 8, 3), np.uint8)
+    assert model.classify(strange).levels == ["fine"]
+    with pytest.raises(fbjax.SettingsError, match="cannot tell unknown"):
+        model.classify(strange, unknown_rate=0.05)
 
 
 def test_an_earlier_calibration_of_format_2_comes_back(tmp_path, capsys):
@@ -113,7 +130,8 @@ def test_results_of_every_format_have_one_schema(tiny_run):
     for name in NAMES[:6]:
         results = read_json(SECOND / name / "results.json")
         assert results["trade_off"]["stateful"].keys() == today["trade_off"]["stateful"].keys()
-        assert {frozenset(x) for x in results["early_exit"]} == {frozenset(today["early_exit"][0])}
+        shared = today["early_exit"][0].keys() - {"job_images", "macs_range"}
+        assert all(row.keys() >= shared for row in results["early_exit"])
 
 
 @pytest.mark.parametrize("run", ["format_1/classification", "format_2/feedback", "format_2/state"])
@@ -123,12 +141,10 @@ def test_an_old_runs_own_report_opens(run, tmp_path):
     assert "% right" in page and ("Not recorded" in page) == ("format_1" in run)
 
 
-@pytest.mark.parametrize(
-    ("each", "ranks", "alike"), [(20, range(80), True), (17, range(68), False), (20, [0, 0], False)]
-)
-def test_a_run_of_format_1_is_known_to_have_held_out_other_images(each, ranks, alike):
+@pytest.mark.parametrize(("each", "alike"), [(20, True), (17, False)])
+def test_a_run_of_format_1_is_known_to_have_held_out_other_images(each, alike):
     images = fbjax.ImageSet(np.arange(4 * each) % 4, None)
-    arguments = class_members(images), (0.1, 0.1), training_parts(images, 0.1, 0.1)[1:], ranks
+    arguments = class_members(images), (0.1, 0.1), training_parts(images, 0.1, 0.1)[1:]
     assert splits_alike(1, *arguments) == alike and splits_alike(2, *arguments)
 
 

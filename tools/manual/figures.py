@@ -72,7 +72,7 @@ def _photos() -> Picture:
         panels[1].sharey(panels[0])
         axes_names = "Mean multiply-adds for an image (G)", "Test top-1 (%)"
         for axes, (name, title) in zip(panels, titles.items(), strict=True):
-            charts.draw_lines(axes, trade_off_lines(measurement(name), 1e9), *axes_names)
+            charts.draw_lines(axes, trade_off_lines(measurement(name), 1e9, False), *axes_names)
             axes.set_title(title, fontsize=10)
         del figure.legends[1:]
         return charts.to_picture("", figure)

@@ -160,6 +160,52 @@ def anytime() -> Table:
     return Table("", [*header, "Seconds", "Speed", "Saved as time"], rows)
 
 
+def job_sizes() -> Table:
+    """What `max_drop` saves as the job grows."""
+    rows: dict[int, list[str]] = {}
+    for row in measurement("shipped")["by_job_size"]:
+        cells = [f"{row['sample']:,}", f"{row['saving']:.2f}", percent(row["changed"])]
+        rows.setdefault(row["size"], [f"{row['size']:,}"]).extend(cells)
+    each = [(f"Sample at {x}", "Times less work", "Changed (%)") for x in (0.01, 0.02)]
+    return Table("", ["Images in a job", *each[0], *each[1]], list(rows.values()))
+
+
+def _percents(shares: list[float]) -> str:
+    mean, least, most = (percent(x(shares), 1) for x in (statistics.mean, min, max))
+    return f"{mean} ({least} to {most})"
+
+
+def unknown() -> Table:
+    """The photos that are turned away, over several choices of the known classes."""
+    runs = measurement("trust")["unknown"]
+    options = {"full": "None", "max_drop": "`max_drop=0.01`", "0.8": "`min_confidence=0.8`"}
+    rows = [
+        [option, *(_percents([run[key][kind] for run in runs]) for kind in ("known", "others"))]
+        for key, option in options.items()
+    ]
+    return Table("", ["Option", "Unknown, of its own classes (%)", "Of the other 84 (%)"], rows)
+
+
+def trust() -> Table:
+    """Suspect labels and near-copies."""
+    found = measurement("trust")
+    rows = [
+        [
+            "5% of the labels made wrong",
+            f"Percent among as many first suspects: {_percents(found['suspects_found'])}",
+        ],
+        [
+            "100 photos in four meaningless classes, with three near-copies each",
+            f"Top-1 is {percent(found['meaningless']['top1'], 1)}%, where chance is 25%",
+        ],
+    ]
+    kinds = {"versions": "photos, in fours", "fixed camera": "frames of one camera"}
+    for kind, words in kinds.items():
+        seconds = " and ".join(f"{x:.1f}" for x in found["seconds_to_group"][kind].values())
+        rows.append([f"Near-copies among 2,000 and 20,000 {words}", f"{seconds} seconds"])
+    return Table("", ["Test", "Result"], rows)
+
+
 def files() -> Table:
     """Two commands on folders of two sizes."""
     rows = [
@@ -198,18 +244,9 @@ def photos(*names: str) -> Table:
             [f"{size} pixels", giga(macs), *map(percent, top1)]
             for size, macs, *top1 in zip(*columns, strict=True)
         ]
-        off, on = ([x for x in run["early_exit"] if x["state"] == state] for state in (False, True))
-        for row, stateful in zip(off, on, strict=True):
-            promise = f"`max_drop={row['max_drop']}`" + ", `on_average`" * row["on_average"]
-            work = f" for {giga(stateful['mean_macs'])} G"
-            found.append(
-                [
-                    promise,
-                    giga(row["mean_macs"]),
-                    percent(row["top1"]),
-                    percent(stateful["top1"]) + work,
-                ]
-            )
+        for row in (row for row in run["early_exit"] if not row["state"]):
+            work = "{} ({} to {})".format(*map(giga, (row["mean_macs"], *row["macs_range"])))
+            found.append([f"`max_drop={row['max_drop']}`", work, percent(row["top1"]), ""])
         rows += [[f"`{name}`" * (not index), *row] for index, row in enumerate(found)]
     return Table("", ["Run", "Answer at", "G multiply-adds", "Top-1", "With state"], rows)
 
@@ -222,7 +259,7 @@ def photos_headline() -> Table:
     ]
     for name in ("photos", "photos_tuned"):
         row = measurement(name)["early_exit"][0]
-        rows.append([f"`{name}`, with early exit", giga(row["mean_macs"]), percent(row["top1"])])
+        rows.append([f"`{name}`, `max_drop=0.01`", giga(row["mean_macs"]), percent(row["top1"])])
     return Table("", ["Model", "Mean G multiply-adds", "Top-1"], rows)
 
 
@@ -245,9 +282,6 @@ def imagenet() -> Table:
     test = run["test"]
     columns = zip(run["sizes"], test["size_macs"], test["stateless_top1"], strict=True)
     rows = [[f"{size} pixels", giga(macs), percent(top1)] for size, macs, top1 in columns]
-    for row in (row for row in test["early_exit"] if not row["state"]):
-        promise = f"`max_drop={row['max_drop']}`" + ", `on_average`" * row["on_average"]
-        rows.append([promise, giga(row["mean_macs"]), percent(row["top1"])])
     return Table("", ["Answer at", "G multiply-adds", "Top-1"], rows)
 
 

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import numpy as np
-
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.splits import Division, divide_published
 from fbjax.classification.taxonomy import Taxonomy
@@ -24,13 +22,9 @@ def load_through_cache(
 ) -> ImageData:
     """`open_cache` for classification."""
     splits, metadata = open_cache((source_state, framing), framing.size, open_source, data_dir)
-    if ranks := metadata["ranks"]["train"]:
-        splits["train"] = dataclasses.replace(splits["train"], ranks=np.array(ranks))
-    train, test, validation, left_out = divide(splits)
+    train, test, validation, undivided, left_out = divide(splits)
     taxonomy = Taxonomy(**metadata["taxonomy"])
     identity = fingerprint(metadata, taxonomy.class_names, taxonomy.group_names, taxonomy.parents)
     skipped = (*metadata["skipped"], *left_out)
-    data = ImageData(
-        name, train, test, taxonomy, fingerprint=identity, skipped=skipped, validation=validation
-    )
-    return data.framed(framing)
+    data = ImageData(name, train, test, taxonomy, fingerprint=identity, skipped=skipped)
+    return dataclasses.replace(data, validation=validation, undivided=undivided).framed(framing)

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -20,18 +20,23 @@ from fbjax.classification.datasets.layout import (
 from fbjax.data.array_cache import image_key
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name
-from fbjax.data.inputs import Images, each_item, fitted_images, readable_files
-from fbjax.errors import DataError, some_of
+from fbjax.data.inputs import Images, each_item, read_items, readable, with_thumbnail
+from fbjax.errors import DataError, printable, some_of
 from fbjax.paths import local_path
 
+if TYPE_CHECKING:
+    from fbjax.classification.classifier import Classifier
+
 _log = logging.getLogger(__name__)
-Labels = Sequence[int | str] | np.ndarray | str | os.PathLike
+OTHER = -1  # The label of an image of none of the model's classes.
+Labels = Sequence[int | str | None] | np.ndarray | str | os.PathLike
 
 
 class Example(NamedTuple):
-    """uint8 [size, size, 3], its `image_key`, and its class's index and its file, if known."""
+    """uint8 [size, size, 3], its thumbnail and `image_key`, and its label and file, if known."""
 
     image: np.ndarray
+    thumbnail: np.ndarray
     key: int
     label: int | None
     file: str | None
@@ -55,31 +60,39 @@ def _find_classes(names: Iterable[str], classes: Sequence[str]) -> dict[str, int
 
 
 def _of_files(labels: dict[Path, Any], framing: Framing, skipped: list[str]) -> Examples:
-    files = readable_files(labels, framing, skipped)
-    return Examples(
-        (Example(image, image_key(image), labels[x], str(x)) for x, image in files), skipped
-    )
+    files = readable(((x, x) for x in labels), lambda x: with_thumbnail(x, framing), skipped)
+    each = (Example(*read, image_key(read[0]), labels[x], str(x)) for x, read in files)
+    return Examples(each, skipped)
 
 
-def maybe_labelled(files: Iterable[Path], classes: Sequence[str], framing: Framing) -> Examples:
-    """The files, each once. They have labels if every one lies in a folder named for a class."""
+def _say_of_others(names: Sequence[str]) -> None:
+    if names:
+        _log.warning(
+            "The model has no class %s, so those images count as right only if it calls them "
+            "unknown.",
+            printable(some_of(names)),
+        )
+
+
+def maybe_labelled(files: Iterable[Path], model: "Classifier") -> Examples:
+    """The files, each once. They have labels if they lie in folders named for the classes."""
     once = {os.path.realpath(path): path for path in files}.values()
     folders = {x: display_name(Path(os.path.abspath(x)).parent.name) for x in once}
-    known = _find_classes(folders.values(), classes)
-    unknown = sorted(set(folders.values()) - known.keys())
-    if len(known) > 1 and not unknown:  # One folder may have a class's name by chance.
-        return _of_files({path: known[name] for path, name in folders.items()}, framing, [])
-    if len(known) > 1:
+    known = _find_classes(folders.values(), model.class_names)
+    others = sorted(set(folders.values()) - known.keys())
+    if len(known) < 2:  # One folder may have a class's name by chance.
+        return _of_files(dict.fromkeys(folders), model.pixels, [])
+    if others and not model.runtime.knows_unknown:
         _log.warning(
             "Warning: no labels are used, since these folders are not classes of the model: %s.",
-            some_of(unknown),
+            some_of(others),
         )
-    return _of_files(dict.fromkeys(folders), framing, [])
+        return _of_files(dict.fromkeys(folders), model.pixels, [])
+    _say_of_others(others)
+    return _of_files({x: known.get(name, OTHER) for x, name in folders.items()}, model.pixels, [])
 
 
-def _of_folder(
-    source: Path, table: str | Path | None, classes: Sequence[str], framing: Framing
-) -> Examples:
+def _of_folder(source: Path, table: str | Path | None, model: "Classifier") -> Examples:
     check_source(source)
     if not table and (test := without_validation(source)) != source:
         _log.info("%s has several splits. Its test images are used.", source)
@@ -96,12 +109,15 @@ def _of_folder(
     for line in listing.left_out:
         _log.warning("Left out: %s", line)
 
-    files = listing.files[splits[0]]
+    files, classes = listing.files[splits[0]], model.class_names
     counts = collections.Counter(file.name for file in files)
     known, indices = _find_classes(counts, classes), {str(i): i for i in range(len(classes))}
     if table and not known and counts.keys() <= indices.keys():
         _log.info("The labels in %s are read as the classes' indices, counted from 0.", table)
         known = indices
+    if model.runtime.knows_unknown:
+        _say_of_others([name for name in counts if name not in known])
+        known = dict.fromkeys(counts, OTHER) | known
     if not known:
         raise DataError(
             f"The model knows none of the classes in {table or source} ({some_of(list(counts))}). "
@@ -112,11 +128,14 @@ def _of_folder(
         for name, count in counts.items()
         if name not in known
     ]
-    return _of_files({x.path: known[x.name] for x in files if x.name in known}, framing, skipped)
+    labels = {file.path: known[file.name] for file in files if file.name in known}
+    return _of_files(labels, model.pixels, skipped)
 
 
-def _indices(labels: Any, classes: Sequence[str]) -> list[int]:
+def _indices(labels: Any, model: "Classifier") -> list[int]:
+    classes = model.class_names
     index: dict[Any, int] = {i: i for i in range(len(classes))}
+    index |= {None: OTHER} if model.runtime.knows_unknown else {}
     index |= {display_name(name): i for i, name in enumerate(classes)}
     given = [display_name(x) if isinstance(x, str) else x for x in np.asarray(labels, object).flat]
     if unknown := [label for label in given if label not in index]:
@@ -131,23 +150,23 @@ def in_order(images: Images, labels: Sequence[int] | None, framing: Framing) -> 
         named, items = itertools.tee(each_item(images))
         files = (str(item) if isinstance(item, Path) else None for item in named)
         given, count = iter(labels or ()), 0
-        for file, image in zip(files, fitted_images(items, framing), strict=True):
+        images_read = read_items(items, lambda item: with_thumbnail(item, framing))
+        for file, (image, thumbnail) in zip(files, images_read, strict=True):
             count += 1
             if labels is None or count <= len(labels):
-                yield Example(image, image_key(image), next(given, None), file)
+                yield Example(image, thumbnail, image_key(image), next(given, None), file)
         if labels is not None and count != len(labels):
             raise DataError(f"Each image needs one label, and there are {len(labels)} for {count}.")
 
     return Examples(each(), [])
 
 
-def labelled(
-    images: Images, labels: Labels | None, classes: Sequence[str], framing: Framing
-) -> Examples:
+def labelled(images: Images, labels: Labels | None, model: "Classifier") -> Examples:
     """A folder of class folders, a folder and a CSV file, or any images and their labels."""
-    if labels is not None and (not isinstance(labels, str | os.PathLike) or labels in classes):
-        return in_order(images, _indices(labels, classes), framing)
+    is_table = isinstance(labels, str | os.PathLike) and labels not in model.class_names
+    if labels is not None and not is_table:
+        return in_order(images, _indices(labels, model), model.pixels)
     if not isinstance(images, str | os.PathLike):
         raise DataError("These images need a list of labels. Pass one, or a labelled folder.")
-    table = None if labels is None else os.fspath(labels)
-    return _of_folder(local_path(os.fspath(images)), table, classes, framing)
+    table = os.fspath(labels) if isinstance(labels, str | os.PathLike) else None
+    return _of_folder(local_path(os.fspath(images)), table, model)

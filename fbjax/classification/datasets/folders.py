@@ -28,8 +28,9 @@ from fbjax.classification.taxonomy import Taxonomy
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name, read_bytes, skippable
+from fbjax.data.inputs import with_thumbnail
 from fbjax.data.records import Source, file_state
-from fbjax.errors import DataError
+from fbjax.errors import DataError, printable, some_of
 from fbjax.paths import local_path
 
 _log = logging.getLogger(__name__)
@@ -72,7 +73,8 @@ def _rows(files: Iterable[tuple[Path, int]], framing: Framing) -> Iterator:
         try:
             # The rank comes from the file, so a model that is fine-tuned at any size holds out
             # what its parent did.
-            yield framing.read(path), label, zlib.crc32(read_bytes(path))
+            image, thumbnail = with_thumbnail(path, framing)
+            yield image, label, zlib.crc32(read_bytes(path)), str(path), thumbnail
         except DataError as error:
             yield skippable(error)
 
@@ -118,5 +120,11 @@ def load_folders(
         data = load_through_cache(name, key, framing, lambda: rows, data_dir, divide_files)
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
+    if small := data.small_classes():
+        _log.warning(
+            "Warning: these classes have too few different images to learn or to score: %s. Give "
+            "each 10 or more.",
+            printable(some_of(small, 20)),
+        )
     data = data.regrouped(grouped) if grouped else data
     return dataclasses.replace(data, skipped=(*data.skipped, *left_out))

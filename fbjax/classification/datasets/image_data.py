@@ -8,9 +8,12 @@ import numpy as np
 
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.framing import Framing
-from fbjax.data.image_set import ImageSet
+from fbjax.data.image_set import ImageSet, image_keys
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, some_of
+from fbjax.storage.migrations import copies_alike
+
+_FEWEST = 5  # Images of a class: one for each fold.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +27,8 @@ class ImageData:
       stretched: Whether the images were stretched to squares, and not cropped.
       framing: How a loader made squares of the images.
       validation: The data's own validation split. Without one, training holds some images out.
+      undivided: All the images, if a loader had to hold the test split out of them. Over a frozen
+        backbone, training scores these by cross-validation instead.
     """
 
     name: str
@@ -36,13 +41,15 @@ class ImageData:
     stretched: bool = False
     framing: Framing | None = None
     validation: ImageSet | None = None
+    undivided: ImageSet | None = None
 
     def __post_init__(self) -> None:
         classes = len(self.taxonomy.class_names)
         shapes = {}
         for split, images in self._splits().items():
             if not len(labels := images.labels):
-                raise DataError(f"{self.name} has no {split} images. Each class needs a few.")
+                remedy = "Each class needs a few, and near-copies count as one."
+                raise DataError(f"{self.name} has no {split} images. {remedy}")
             if labels.min() < 0 or labels.max() >= classes:
                 raise DataError(f"{self.name} has {split} labels outside 0 to {classes - 1}.")
             shapes[split] = list(images.read(np.arange(1)).shape[1:])
@@ -69,20 +76,35 @@ class ImageData:
             "image size": self.train.read(np.arange(1)).shape[1],
         }
 
-    def describe(self, train: int, validation: int, calibration: int) -> str:
-        """The classes, and the number of images in each split of a run."""
+    def describe(self, train: int, validation: int, calibration: int, tested: bool = True) -> str:
+        """The classes, and the images in each split of a run. If not `tested`, none is held out."""
         names, groups = self.taxonomy.class_names, len(self.taxonomy.group_names)
+        pool = self.train if tested else self.undivided or self.train
         parts = f"{train:,} to fit"
         if validation and self.validation is None:
             parts += f", {validation:,} for validation"
         parts += f", {calibration:,} for calibration" if calibration else ""
-        parts = f" ({parts})" if train < len(self.train) else ""
+        splits = [f"{len(pool):,} training" + (f" ({parts})" if train < len(pool) else "")]
+        splits += [] if self.validation is None else [f"{validation:,} validation"]
+        test = f"{len(self.test):,} test" + ", held out of each class" * bool(self.undivided)
         return (
             f"{self.name} has {len(names):,} classes{f' in {groups:,} groups' if groups else ''}: "
-            f"{some_of(names, 20)}.\nImages: {len(self.train):,} training{parts}, "
-            + ("" if self.validation is None else f"{validation:,} validation, ")
-            + f"{len(self.test):,} test."
+            f"{some_of(names, 20)}.\nImages: {', '.join(splits)}, "
+            f"{test if tested else 'scored by cross-validation'}."
         )
+
+    def small_classes(self) -> list[str]:
+        """Those with too few different training images, each with its count."""
+        pool, names = self.undivided or self.train, self.taxonomy.class_names
+        counts = np.bincount(pool.labels[pool.distinct()], minlength=len(names))
+        return [f"{names[i]} ({counts[i]})" for i in counts.argsort() if counts[i] < _FEWEST]
+
+    def copies_as_format(self, version: int) -> bool:
+        """Whether a run of this format version kept the same images together as copies."""
+        pool = self.undivided or self.train
+        if pool.photos is None:
+            return True
+        return copies_alike(version, pool.photos, image_keys(pool), pool.labels)
 
     def regrouped(self, taxonomy: Taxonomy) -> "ImageData":
         """The same images and classes in other groups."""

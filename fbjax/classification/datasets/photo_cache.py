@@ -6,6 +6,7 @@ The TFDS cache is written again whenever a file changes, which would cost gigaby
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tqdm
@@ -17,27 +18,34 @@ from fbjax.data.array_cache import ArrayCache, content_key
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import read_bytes, skippable
 from fbjax.data.image_set import ImageSet
+from fbjax.data.inputs import with_thumbnail
+from fbjax.data.thumbnails import SIDE
 from fbjax.errors import DataError
+
+_SQUARE, _THUMBNAIL = range(2)
 
 
 def _cached_split(
-    files: Iterable[tuple[Path, int]], framing: Framing, cache: ArrayCache, skipped: list[str]
+    files: Iterable[tuple[Path, int]], framing: Framing, data_dir: Any, skipped: list[str]
 ) -> tuple[ImageSet, list[str]]:
     """The files that can be read, and their keys."""
+    caches = [ArrayCache(data_dir, "fbjax_photos", x) for x in (framing, (framing, SIDE))]
 
-    def pixels(path: Path, key: str) -> np.ndarray:
-        if (image := cache.get(key)) is None:
-            image = framing.read(path)
-            if content_key(read_bytes(path)) != key:
-                raise DataError(f"{path} changed while it was in use.")
+    def pixels(path: Path, key: str, form: int = _SQUARE) -> np.ndarray:
+        if (image := caches[form].get(key)) is not None:
+            return image
+        forms = with_thumbnail(path, framing)
+        if content_key(read_bytes(path)) != key:
+            raise DataError(f"{path} changed while it was in use.")
+        for cache, image in zip(caches, forms, strict=True):
             cache.put(key, image)
-        return image
+        return forms[form]
 
-    found, labels, ranks = [], [], []
+    found, labels, ranks, thumbnails = [], [], [], []
     for path, label in files:
         try:
             content = read_bytes(path)
-            pixels(path, key := content_key(content))
+            thumbnails.append(pixels(path, key := content_key(content), _THUMBNAIL))
         except DataError as error:
             skipped.append(str(skippable(error)))
             continue
@@ -49,8 +57,9 @@ def _cached_split(
         images = [pixels(*found[position]) for position in positions]
         return np.array(images, np.uint8).reshape(-1, framing.size, framing.size, 3)
 
-    names = np.array([path.name for path, _ in found], object)
-    images = ImageSet(np.array(labels, np.int32), read, ranks=np.array(ranks), files=names)
+    about = {"ranks": np.array(ranks), "thumbnails": np.array(thumbnails)}
+    about["files"] = np.array([str(path) for path, _ in found], object)
+    images = ImageSet(np.array(labels, np.int32), read, **about)
     return images, [key for _, key in found]
 
 
@@ -62,15 +71,14 @@ def load_photos(
     data_dir: str | Path | None,
 ) -> ImageData:
     """`files` has the path and the label of each photo of 'train', and of any other split."""
-    cache, skipped = ArrayCache(data_dir, "fbjax_photos", framing), list[str]()
-    splits, contents = {}, [ascii((taxonomy, framing))]
+    splits, contents, skipped = {}, [ascii((taxonomy, framing))], list[str]()
     for split, listed in files.items():
         shown = tqdm.tqdm(listed, f"Reading {split}", unit=" photos", disable=None, leave=False)
-        splits[split], keys = _cached_split(shown, framing, cache, skipped)
+        splits[split], keys = _cached_split(shown, framing, data_dir, skipped)
         if not keys:
             raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
         contents += [split, *keys, str(splits[split].labels.tolist())]
-    train, test, validation, left_out = divide_files(splits)
+    train, test, validation, undivided, left_out = divide_files(splits)
     data = ImageData(
         name,
         train,
@@ -79,5 +87,6 @@ def load_photos(
         fingerprint=content_key(" ".join(contents).encode())[:16],
         skipped=(*skipped, *left_out),
         validation=validation,
+        undivided=undivided,
     )
     return data.framed(framing)

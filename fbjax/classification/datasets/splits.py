@@ -2,23 +2,27 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from fbjax.data.image_files import display_name
 from fbjax.data.image_set import ImageSet, class_members, hold_out, image_keys
+from fbjax.data.near_copies import group_copies
+from fbjax.errors import printable, some_of
 
 _log = logging.getLogger(__name__)
 _TEST_FRACTION = 0.15
 
 
 class Division(NamedTuple):
-    """A source's splits, and a line on anything that was left out of them."""
+    """A source's splits as in `ImageData`, and a line on anything that was left out of them."""
 
     train: ImageSet
     test: ImageSet
     validation: ImageSet | None = None
+    undivided: ImageSet | None = None
     left_out: tuple[str, ...] = ()
 
 
@@ -30,29 +34,47 @@ def divide_published(splits: Mapping[str, ImageSet]) -> Division:
     return Division(train, test)
 
 
+def _in_two_classes(groups: np.ndarray, labels: np.ndarray, files: np.ndarray) -> Iterator[str]:
+    for position in np.flatnonzero(labels != labels[groups]):
+        yield printable(display_name(f"{files[groups[position]]} and {files[position]}"))
+
+
 def divide_files(splits: Mapping[str, ImageSet]) -> Division:
-    """Keeps copies of one image to one split. Without a test split, the validation split is one."""
-    train, held, left_out = splits["train"], dict[str, ImageSet](), []
-    names = [name for name in ("test", "validation") if name in splits]
-    known = image_keys(train)
-    if train.ranks is not None:  # A copy that was saved again has other bytes, but equal pixels.
-        _, first, index = np.unique(known, return_index=True, return_inverse=True)
-        train = dataclasses.replace(train, ranks=train.ranks[first[index]])
-    for name in names:
-        keys = image_keys(splits[name])
-        new, known = ~np.isin(keys, known), np.concatenate([known, keys])
-        if not new.all():
-            others = "training or test" if held else "training"
-            left_out.append(f"{(~new).sum():,} {name} images are copies of {others} images.")
-        if new.any():
-            held[name] = splits[name].select(np.flatnonzero(new))
+    """Keeps a photo's versions to one split, and scores only one of them."""
+    names = [name for name in ("train", "test", "validation") if name in splits]
+    keys, labels, ranks, files, thumbnails = (
+        np.concatenate(
+            [image_keys(splits[x]) if k == "keys" else vars(splits[x])[k] for x in names]
+        )
+        for k in ("keys", "labels", "ranks", "files", "thumbnails")
+    )
+    groups, start = group_copies(thumbnails, keys), len(splits["train"])
+    if pairs := list(_in_two_classes(groups, labels, files)):
+        _log.warning("Warning: these are one photo in two classes: %s.", some_of(pairs, 20))
+    # The checksums of PNG files often collide, which must not tie two classes together.
+    ranks, photos = ranks + (labels.astype(np.int64) << 32), groups[:start]
+    train = dataclasses.replace(splits["train"], ranks=ranks[photos], photos=photos)
+    if copies := start - len(np.unique(photos)):
+        _log.info("%d images are near-copies of others, and share their split and fold.", copies)
+
+    held, left_out = dict[str, ImageSet](), []
+    for name in names[1:]:
+        own = groups[start : start + len(splits[name])] - start
+        others = "training or test" if held else "training"
+        if count := (own < 0).sum():
+            left_out.append(f"{count:,} {name} images are near-copies of {others} images.")
+        if count := ((own >= 0) & (own != np.arange(len(own)))).sum():
+            left_out.append(f"{count:,} {name} images are near-copies of other {name} images.")
+        if (own >= 0).any():
+            held[name] = splits[name].select(np.unique(own[own >= 0]))
+        start += len(own)
     if not held:
-        _log.info("There is no labelled test split, so 15% of each class is held out as one.")
-        train, held["test"] = hold_out(train, _TEST_FRACTION, copies_together=True)
-    elif "test" not in held:
+        rest, test = hold_out(train, _TEST_FRACTION)
+        return Division(rest, test.select(test.distinct()), None, train, tuple(left_out))
+    if "test" not in held:
         _log.info("There is no labelled test split, so the validation split serves as one.")
         held["test"] = held.pop("validation")
-    return Division(train, held["test"], held.get("validation"), tuple(left_out))
+    return Division(train, held["test"], held.get("validation"), None, tuple(left_out))
 
 
 def _quotas(counts: np.ndarray, share: float) -> np.ndarray:
@@ -86,7 +108,7 @@ def training_parts(
         wanted = max(round(validation_share * len(members)), validation_share > 0)
         free = np.roll(members, -wanted)
         free = free if seen is None else free[~seen[free]]
-        part[images.with_copies(free[: min(quota, len(members) - 1)], members)] = 2
+        part[images.with_copies(free[: min(quota, len(members) - 1)], part == 0)] = 2
         rest = members[part[members] == 0]
-        part[images.with_copies(rest[: min(wanted, len(rest) - 1)], rest)] = 1
+        part[images.with_copies(rest[: min(wanted, len(rest) - 1)], part == 0)] = 1
     return [np.flatnonzero(part == index) for index in range(3)]

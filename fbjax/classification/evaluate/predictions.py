@@ -10,10 +10,10 @@ import jax
 import numpy as np
 import scipy  # It loads `special` when that is first used, which a prediction never does.
 
-from fbjax.classification.datasets.examples import Example
+from fbjax.classification.datasets.examples import OTHER, Example
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.early_exit.rules import Policy
-from fbjax.early_exit.runtime import Runtime
+from fbjax.early_exit.runtime import Look, Runtime
 from fbjax.early_exit.scheduler import by_image
 from fbjax.early_exit.scoring import Outcomes
 
@@ -37,29 +37,44 @@ class Predictions(NamedTuple):
     outcomes: Outcomes
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, labels: np.ndarray, taxonomy: Taxonomy) -> "Predictions":
-        """Summarises probabilities [T, N, classes].
+    def of(cls, look: Look, labels: np.ndarray | None, taxonomy: Taxonomy) -> "Predictions":
+        """Summarises the looks [T, N]. Without labels, the last iteration's classes stand in.
 
         The coarse answer is the group of greatest summed probability (Eq. 5), which need not be
-        the group of the fine answer.
+        the group of the fine answer. No answer is right for the label `OTHER`.
         """
+        probabilities, classes = look.probabilities, look.probabilities.argmax(-1)
+        labels = classes[-1] if labels is None else labels
         chex.assert_shape(probabilities, (None, len(labels), len(taxonomy.class_names)))
         truth = np.take_along_axis(probabilities, labels[None, :, None], -1)
         earlier = np.arange(probabilities.shape[-1]) < labels[:, None]  # Ties go as in `argmax`.
         ahead = (probabilities > truth) | ((probabilities == truth) & earlier)
-        classes, coarse = probabilities.argmax(-1), taxonomy.coarse_probabilities(probabilities)
-        coarse_right = coarse.argmax(-1) == taxonomy.coarse_of[labels]
-        outcomes = Outcomes(probabilities.max(-1), classes == labels, coarse.max(-1), coarse_right)
-        return cls(labels, classes, ahead.sum(-1) < 5, outcomes)
+        coarse, known = taxonomy.coarse_probabilities(probabilities), labels != OTHER
+        outcomes = Outcomes(
+            fine_confidence=probabilities.max(-1),
+            fine_right=classes == labels,
+            coarse_confidence=coarse.max(-1),
+            coarse_right=(coarse.argmax(-1) == taxonomy.coarse_of[labels]) & known,
+            familiarity=look.familiarity,
+            agrees=classes == classes[-1],
+        )
+        return cls(labels, classes, (ahead.sum(-1) < 5) & known, outcomes)
 
     @classmethod
-    def of_logits(cls, logits: Any, labels: np.ndarray, taxonomy: Taxonomy) -> "Predictions":
+    def of_logits(
+        cls, logits: Any, labels: np.ndarray, taxonomy: Taxonomy, familiarity: Any = 1
+    ) -> "Predictions":
         """Summarises logits [T, N, classes]."""
-        return cls.of(scipy.special.softmax(logits, -1), labels, taxonomy)
+        familiarity = np.broadcast_to(np.float32(familiarity), logits.shape[:2])
+        return cls.of(Look(scipy.special.softmax(logits, -1), familiarity), labels, taxonomy)
+
+    def take(self, positions: np.ndarray) -> "Predictions":
+        """Those of these images."""
+        return jax.tree.map(lambda x: x[..., positions], self)
 
     def metrics(self, prefix: str = "") -> dict[str, list[float]]:
         """A share for each iteration, and the paired standard error of each gain in top-1."""
-        _, right, _, coarse_right = self.outcomes
+        right, coarse_right = self.outcomes.fine_right, self.outcomes.coarse_right
         gains = np.diff(right.astype(float), axis=0)
         found = {
             "top1": right.mean(-1),
@@ -82,42 +97,43 @@ def predict_examples(
     examples, ahead = itertools.tee(examples)
     every, parts, done = Policy(tuple(range(len(runtime.costs.macs)))), [], list[Example]()
     for part in by_image(runtime, (example.image for example in ahead), every):
-        probabilities = np.array(part).swapaxes(0, 1)
+        look = Look.stack([Look.stack(looks) for looks in part], axis=1)
         batch = list(itertools.islice(examples, len(part)))
-        given = np.array([example.label for example in batch])
-        labels = probabilities[-1].argmax(-1) if batch[0].label is None else given
-        parts.append(Predictions.of(probabilities, labels, taxonomy))
+        labels = None if batch[0].label is None else np.array([x.label for x in batch])
+        parts.append(Predictions.of(look, labels, taxonomy))
         done += (example._replace(image=_NO_PIXELS) for example in batch)
     return jax.tree.map(lambda *each: np.concatenate(each, -1), *parts) if parts else None, done
 
 
 class ClassScore(TypedDict):
-    """`top1` is the class's recall. A share of no images is None."""
+    """`top1` is its recall, and `precision` is over those `named` so. A share of none is None."""
 
     name: str
     images: int
+    named: int
     top1: float | None
     precision: float | None
 
 
 class Confusion(TypedDict):
-    """How many images of the class `truth` were taken for `name`."""
+    """How many images of the class `truth` were taken for `name`. None stands for unknown."""
 
-    truth: str
-    name: str
+    truth: str | None
+    name: str | None
     count: int
 
 
 def class_scores(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) -> list[ClassScore]:
     """Each class that occurs or was named, weakest first."""
     images, named, right = (
-        np.bincount(x, minlength=len(names)).tolist()
+        np.bincount(x[x != OTHER], minlength=len(names)).tolist()
         for x in (labels, found, found[found == labels])
     )
     scores = [
         ClassScore(
             name=name,
             images=total,
+            named=calls,
             top1=hits / total if total else None,
             precision=hits / calls if calls else None,
         )
@@ -129,10 +145,10 @@ def class_scores(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) ->
 
 def confusions(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) -> list[Confusion]:
     """Every kind of mistake, commonest first."""
-    wrong = labels != found
+    wrong, either = labels != found, (*names, None)
     counts = collections.Counter(sorted(zip(labels[wrong], found[wrong], strict=True)))
     return [
-        Confusion(truth=names[truth], name=names[name], count=count)
+        Confusion(truth=either[truth], name=either[name], count=count)
         for (truth, name), count in counts.most_common()
     ]
 

@@ -4,6 +4,7 @@ The images and classes of the figures depend on the data alone, so runs can stan
 """
 
 import json
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -58,25 +59,27 @@ def timed_tsne(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray
     return {"tsne_points": embedded, "tsne_labels": labels[chosen]}
 
 
+def small_copies(images: ImageSet, positions: np.ndarray) -> np.ndarray:
+    """These images, at a size for the report."""
+    side = min((pixels := images.read(positions)).shape[1], 2 * _THUMBNAIL)
+    return np.array([Image.fromarray(x).resize((side, side)) for x in pixels])
+
+
 def mistakes(predictions: Predictions, images: ImageSet) -> dict[str, np.ndarray]:
     """Each image's label and last answer, and the most confident mistakes."""
     found, confidences = predictions.classes[-1], predictions.outcomes.fine_confidence[-1]
     arrays = {"test_labels": images.labels, "test_answers": found}
     if not len(shown := most_confident_mistakes(found == images.labels, confidences)[:_MISTAKES]):
         return arrays
-    side = min((pixels := images.read(shown)).shape[1], 2 * _THUMBNAIL)
-    arrays["mistake_images"] = np.array([Image.fromarray(x).resize((side, side)) for x in pixels])
+    arrays["mistake_images"] = small_copies(images, shown)
     arrays |= {"mistake_positions": shown, "mistake_confidences": confidences[shown]}
     if images.files is not None:
-        text = json.dumps(images.files[shown].tolist())  # Orbax saves no strings.
+        text = json.dumps([Path(x).name for x in images.files[shown]])  # Orbax saves no strings.
         arrays["mistake_files"] = np.frombuffer(text.encode(), np.uint8)
     return arrays
 
 
-def samples(
-    features: np.ndarray, predictions: Predictions, images: ImageSet, taxonomy: Taxonomy
-) -> dict[str, np.ndarray]:
-    """What the report needs for both figures, and to show what goes wrong."""
+def figures(features: np.ndarray, images: ImageSet, taxonomy: Taxonomy) -> dict[str, np.ndarray]:
+    """What the report needs for both of the paper's figures."""
     features = np.asarray(features, np.float32)
-    figures = neighbours(features, images, taxonomy) | timed_tsne(features, images.labels)
-    return figures | mistakes(predictions, images)
+    return neighbours(features, images, taxonomy) | timed_tsne(features, images.labels)

@@ -139,6 +139,14 @@ def to_graph(
     return model
 
 
+def add_ignored_input(model: Any, name: str) -> None:
+    """Lets a graph be given a float32 [N] that it does not need."""
+    from onnx import TensorProto, helper
+
+    kind = helper.make_tensor_type_proto(TensorProto.FLOAT, ["batch"])
+    model.graph.input.append(helper.make_value_info(name, helper.make_optional_type_proto(kind)))
+
+
 class SharedWeights:
     """One file of ONNX's external data, in which equal arrays of several graphs lie once."""
 

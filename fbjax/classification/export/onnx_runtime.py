@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fbjax.early_exit.runtime import Batch, Costs
+from fbjax.early_exit.runtime import Batch, Costs, Look
 
 
 def import_onnxruntime() -> Any:
@@ -41,7 +41,7 @@ class OnnxRuntime:
     def __init__(self, folder: Path):
         self.facts = facts = json.loads((folder / "model.json").read_bytes())
         self.costs = Costs(tuple(facts["macs"]), facts["skippable"])
-        self.later_macs = facts["later_macs"]
+        self.later_macs, self.knows_unknown = facts["later_macs"], facts["familiarity"]
         self._open = functools.cache(lambda name: open_graph(folder / name))
 
     def graph(self, iteration: int) -> Any:
@@ -52,10 +52,11 @@ class OnnxRuntime:
     def batch_size(self, iteration: int) -> int:
         return 16
 
-    def step(self, batch: Batch, iteration: int) -> tuple[Batch, np.ndarray]:
+    def step(self, batch: Batch, iteration: int) -> tuple[Batch, Look]:
         inputs = {"images": batch.images}
         if iteration:
             inputs = {f"state_{i}": x for i, x in enumerate([batch.images, *batch.carry])}
             inputs["iteration"] = np.array([iteration + 1], np.int32)
         probabilities, *state = self.graph(iteration).run(None, inputs)
-        return Batch(batch.images, state[1:]), probabilities
+        familiarity = state.pop() if self.knows_unknown else np.ones(len(probabilities), "f")
+        return Batch(batch.images, state[1:]), Look(probabilities, familiarity)

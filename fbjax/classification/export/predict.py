@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent))  # So that `Model` can be imported from anywhere.
-from fbjax.classification.answers import answer_in_parts
+from fbjax.classification.answers import Answers, answer_in_parts, in_words
 from fbjax.classification.export.onnx_runtime import OnnxRuntime
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.framing import Framing
@@ -31,14 +31,20 @@ class Model:
         classes = {name: facts[name] for name in ("class_names", "group_names", "parents")}
         self.taxonomy = restore_taxonomy(Taxonomy, classes)
         stop_at = math.inf if facts["stop_at"] is None else facts["stop_at"]
-        self.policy = Policy(tuple(t - 1 for t in facts["run"]), stop_at, facts["answer_at"])
+        run = tuple(t - 1 for t in facts["run"])
+        self.policy = Policy(run, stop_at, facts["answer_at"], facts["unknown_rate"])
         for iteration in self.policy.iterations:
             self.runtime.graph(iteration)  # Now, so that no photo waits for it.
 
-    def classify(self, file: str | Path) -> tuple[str | None, float]:
-        """A class, a group or None, and its probability. An unreadable file is a `ValueError`."""
+    def answer(self, file: str | Path) -> Answers:
+        """As fbjax's own `classify` gives it. An unreadable file is a `ValueError`."""
         images = [self.framing.read(file)]
         (answers,) = answer_in_parts(self.runtime, images, self.taxonomy, self.policy)
+        return answers
+
+    def classify(self, file: str | Path) -> tuple[str | None, float]:
+        """A class, a group or None, and its probability."""
+        answers = self.answer(file)
         return answers.names[0], float(answers.confidences[0])
 
 
@@ -54,12 +60,12 @@ def main(arguments: list[str]) -> int:
     model, skipped = Model(), list[str]()
     for file in expand_folders(arguments, skipped):
         try:
-            name, confidence = model.classify(file)
+            found = model.answer(file)
         except DataError as error:
             skipped.append(str(error))
             continue
-        answer = "(no answer)" if name is None else _one_line(name)
-        print(_one_line(file), f"{confidence:.4f}", answer, sep="\t", flush=True)
+        answer = _one_line(in_words(found.names[0], found.levels[0]))
+        print(_one_line(file), f"{found.confidences[0]:.4f}", answer, sep="\t", flush=True)
     for message in skipped:
         print("Skipped:", _one_line(message), file=sys.stderr)
     return 1 if skipped else 0

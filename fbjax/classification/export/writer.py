@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -13,9 +14,10 @@ import jax.extend
 import numpy as np
 
 from fbjax.classification.classifier import Classifier
-from fbjax.classification.export.onnx_graph import OPSET, SharedWeights, to_graph
+from fbjax.classification.export.onnx_graph import OPSET, SharedWeights, add_ignored_input, to_graph
 from fbjax.data.array_cache import content_key
-from fbjax.early_exit.promises import Request
+from fbjax.early_exit.promises import backs_early_exit, calibration_needed
+from fbjax.early_exit.request import UNKNOWN_RATE, Request
 from fbjax.errors import StorageError, require
 from fbjax.networks.protocol import distinct_steps, predict_step
 from fbjax.paths import local_path
@@ -23,6 +25,7 @@ from fbjax.runtime import tuned_jit
 from fbjax.storage.bundles import DamagedError, read_json, to_json
 from fbjax.storage.files import replacing, write_synced
 
+_log = logging.getLogger(__name__)
 _SCRIPT = Path(__file__).with_name("predict.py")
 _LITE = "fbjax_lite"  # Under its own name, the copy would hide an installed fbjax, or be hidden.
 _WEIGHTS = "weights.bin"
@@ -82,10 +85,10 @@ def _graphs(model: Classifier) -> Iterator[Any]:
     variables = jax.tree.map(jax.numpy.asarray, model.variables)
     count = distinct_steps(network) if network.iterations > 1 else 1
 
-    def step(index: int, state: Any, iteration: Any) -> tuple[jax.Array, Any]:
+    def step(index: int, state: Any, iteration: Any) -> tuple[jax.Array, Any, Any]:
         images, carry = state if index else (state, None)
         shared = index == network.repeats_from
-        carry, logits = predict_step(
+        carry, probabilities, familiarity = predict_step(
             network,
             variables,
             carry,
@@ -93,7 +96,8 @@ def _graphs(model: Classifier) -> Iterator[Any]:
             iteration[0] - 1 if shared else index,
         )
         goes_on = shared or index + 1 < count
-        return jax.nn.softmax(logits), (images, carry) if goes_on else None
+        measured = [familiarity] if network.knows_unknown else []
+        return probabilities, (images, carry) if goes_on else None, measured
 
     def on_flat_state(index: int, structure: Any, *inputs: jax.Array) -> list[jax.Array]:
         iteration, *arrays = inputs if index else (None, *inputs)
@@ -105,13 +109,17 @@ def _graphs(model: Classifier) -> Iterator[Any]:
         iteration = np.array([index + 1], np.int32)
         inputs = {"iteration": iteration} if index else {}
         inputs |= {f"state_{i}" if index else "images": x for i, x in enumerate(arrays)}
-        probabilities, state = jax.device_get(
+        probabilities, state, measured = jax.device_get(
             tuned_jit(step, static_argnums=0)(index, state, iteration)
         )
         outputs = {"probabilities": probabilities}
         outputs |= {f"next_state_{i}": x for i, x in enumerate(jax.tree.leaves(state))}
+        outputs |= {"familiarity": measured[0]} if measured else {}
         function = functools.partial(on_flat_state, index, structure)
-        yield to_graph(function, inputs, outputs, unbatched=["iteration"])
+        graph = to_graph(function, inputs, outputs, unbatched=["iteration"])
+        if index and measured:  # So that a caller may pass on every output but the first.
+            add_ignored_input(graph, f"state_{len(arrays)}")
+        yield graph
 
 
 def export_onnx(
@@ -122,21 +130,29 @@ def export_onnx(
     min_accuracy: float | None = None,
     max_macs: float | None = None,
     confidence: float = 0.9,
-    on_average: bool = False,
     min_confidence: float | None = None,
+    unknown_rate: float = UNKNOWN_RATE,
 ) -> None:
     """Writes ONNX graphs for any batch size, their weights, model.json, and predict.py's code.
 
-    The script answers as `classify` does with these options, and needs no JAX.
+    The script answers as `classify` does for one image with these options, and needs no JAX. So
+    `max_drop` lets images stop early only if you have calibrated the model.
 
     Iteration t runs the t-th of `graphs`, or the last if there are fewer. The first takes uint8
     `images`. The others take `iteration` (int32 [1]: 2 for the second) and `state_0`, `state_1`,
     and so on. Each gives `probabilities`, then the next state's arrays in that order, if another
-    iteration can follow. A built-in network computes in float32.
+    iteration can follow, and last the `familiarity`, if the model measures it. A built-in network
+    computes in float32.
     """
     require(isinstance(model, Classifier), "Only a classifier can be exported.")
-    request = Request(max_drop, min_accuracy, confidence, on_average, min_confidence, max_macs)
+    request = Request(max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate)
     policy, folder, pixels = model.policy(request), local_path(folder), model.pixels
+    if max_drop and len(model.macs) > 1 and not backs_early_exit(model.calibration, request):
+        _log.warning(
+            "Warning: an export sees one image at a time, so it will run each in full. For early "
+            "exit, run `calibrate` on %d images or more, and export again.",
+            calibration_needed(request),
+        )
     sources, weights = _sources(), SharedWeights(_WEIGHTS)
     earlier = _earlier_graphs(folder, sources)
     with jax.default_matmul_precision("highest"):  # As ONNX Runtime computes, on any device.
@@ -159,6 +175,9 @@ def export_onnx(
         "run": [t + 1 for t in policy.iterations],
         "stop_at": policy.stop_at if math.isfinite(policy.stop_at) else None,
         "answer_at": policy.answer_at,
+        "familiarity": model.network.knows_unknown,
+        "familiar_at": policy.familiar_at,
+        "unknown_rate": policy.unknown_rate,
         "class_names": model.class_names,
         "group_names": model.taxonomy.group_names,
         "parents": model.taxonomy.parents,

@@ -1,4 +1,4 @@
-"""A run with its state off and on, and at each size if it has several."""
+"""What differs in the report of a run over a backbone, which has a size for each iteration."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fbjax.report.charts import COLOURS, Line
-from fbjax.report.parts import Table, percent
+from fbjax.report.parts import Table
 from fbjax.report.saved_run import SavedRun
 
 
@@ -31,27 +31,13 @@ def with_sizes(table: Table, run: SavedRun) -> Table:
     return Table(table.caption, [table.header[0], "Pixels", cost, *table.header[2:]], rows)
 
 
-def trade_off_lines(results: Mapping[str, Any], scale: float) -> list[Line]:
-    """Early exit in each design as the threshold moves, and the answers without it."""
+def trade_off_lines(results: Mapping[str, Any], scale: float, state: bool) -> list[Line]:
+    """Early exit as the threshold moves, and the answers without it."""
 
     def line(label: str, macs: Any, top1: Any, **style: Any) -> Line:
         return Line(label, np.divide(macs, scale), np.multiply(top1, 100), style)
 
-    on, dots = results["trade_off"]["stateful"], {"color": COLOURS[-1], "linestyle": "none"}
-    if not (off := results["trade_off"].get("stateless")):
-        each = line("Each iteration", results["macs"], results["top1"], **dots)
-        return [line("Early exit", on["mean_macs"], on["top1"]), each]
-    return [
-        line("Early exit, state off", off["mean_macs"], off["top1"]),
-        line("Early exit, state on", on["mean_macs"], on["top1"], linestyle="--"),
-        line("Each size alone", results["size_macs"], results["stateless_top1"], **dots),
-    ]
-
-
-def state_controls(run: SavedRun) -> Table:
-    """Each size with the state off and on."""
-    results = run.results
-    columns = (results[key] for key in ("sizes", "size_macs", "stateless_top1", "stateful_top1"))
-    rows = [[n, giga(macs), *map(percent, top1)] for n, macs, *top1 in zip(*columns, strict=True)]
-    header = ["Pixels", "G multiply-adds", "This size alone", "With the state of the smaller ones"]
-    return Table(f"{run.name}: test top-1 with the state off and on", header, rows)
+    curve = results["trade_off"]["stateful" if state else "stateless"]
+    label, macs = ("Each iteration", "macs") if state else ("Each size alone", "size_macs")
+    each = line(label, results[macs], results["top1"], color=COLOURS[-1], linestyle="none")
+    return [line("Early exit", curve["mean_macs"], curve["top1"]), each]

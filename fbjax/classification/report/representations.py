@@ -40,7 +40,7 @@ def neighbours(run: SavedRun) -> Picture:
         legend = _KINSHIP if run.results["groups"] else _WITHOUT_GROUPS
         keys = [Patch(color=colour, label=label) for label, colour in reversed(legend.items())]
         figure.legend(handles=keys, loc="outside lower center", ncols=3)
-        compared = "features" if depths or "sizes" in run.results else "logits"
+        compared = "features" if depths else "logits"
         return charts.to_picture(f"{run.name}: nearest test images by the {compared}", figure)
 
 

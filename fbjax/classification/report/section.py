@@ -3,13 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 from fbjax.classification.report import designs, overview, representations
+from fbjax.classification.report.text import INTERVALS, with_interval
 from fbjax.networks.registry import is_recurrent
 from fbjax.report import curves
 from fbjax.report.charts import Line, line_chart
-from fbjax.report.parts import Part, Picture, Table, percent
+from fbjax.report.parts import Part, Picture, Table
 from fbjax.report.saved_run import SavedRun, named_by_seed
 
 _COLUMNS = {"top1": "Top-1", "top5": "Top-5", "coarse_top1": "Coarse", "compliance": "Compliance"}
+
+
+def _count(results: dict, key: str, t: int) -> int:
+    """The images that a figure is a share of. For compliance, those are the mistakes."""
+    return round(results["images"]["test"] * (1 - results["top1"][t] * (key == "compliance")))
 
 
 def summary(run: SavedRun) -> Table:
@@ -22,11 +28,11 @@ def summary(run: SavedRun) -> Table:
         [
             results["virtual_depth"][t] if by_depth else t + 1,
             f"{macs / 1e6:.1f}" if macs >= 1e6 else f"{macs / 1e6:.2g}",
-            *(percent(results[key][t]) for key in keys),
+            *(with_interval(results[key][t], _count(results, key, t), 2) for key in keys),
         ]
         for t, macs in enumerate(results["macs"])
     ]
-    caption = f"{run.name}: % of the {results['images']['test']:,} test images of {results['data']}"
+    caption = f"{run.name}: % of the {overview.tested_on(run)}, {INTERVALS}"
     header = ["Depth" if by_depth else "Iteration", "M multiply-adds"]
     table = Table(caption, [*header, *(_COLUMNS[key] for key in keys)], rows)
     return designs.with_sizes(table, run) if "sizes" in results else table
@@ -60,12 +66,11 @@ def parts(runs: Sequence[SavedRun]) -> Iterator[Part]:
         yield overview.side_by_side(seeds)
         yield from _comparison(runs)
     yield from (summary(run)._replace(folded=len(runs) > 2) for run in seeds)
-    for run in shown if len(runs) <= 2 else ():
-        yield overview.exits_table(run, both_designs=True)
-        yield from [designs.state_controls(run)] if "sizes" in run.results else ()
-    if grouped := [run for run in runs if run.results["groups"] and run.results["macs"][1:]]:
+    yield from map(overview.exits_table, shown if len(runs) <= 2 else ())
+    of_paper = [run for run in runs if "sizes" not in run.results]  # Not over a backbone.
+    if grouped := [run for run in of_paper if run.results["groups"] and run.results["macs"][1:]]:
         caption = "Test compliance: how often the group is right when the class is wrong"
         yield against_depth(grouped, "compliance", caption, "Compliance")
     yield from curves.during_training(runs, "val_top1", "Top-1")
-    yield from map(representations.neighbours, shown)
+    yield from map(representations.neighbours, shown := curves.first_of_each_name(of_paper))
     yield from (representations.timed_tsne(run) for run in shown if "tsne_points" in run.samples)

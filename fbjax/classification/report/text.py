@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from fbjax.classification.evaluate.evaluation import Evaluation, PromiseCheck
+from fbjax.classification.answers import in_words
+from fbjax.classification.evaluate.evaluation import Evaluation
 from fbjax.classification.evaluate.predictions import ClassScore, Confusion
+from fbjax.classification.evaluate.verdicts import PromiseCheck, interval
 from fbjax.data.image_files import display_name
+from fbjax.early_exit.promises import announced
 from fbjax.report.parts import Table, percent
 
 _MOST_CONFUSIONS = 10
+INTERVALS = "with 95% intervals"
 
 
 def describe_macs(macs: float) -> str:
@@ -16,68 +20,104 @@ def describe_macs(macs: float) -> str:
     return f"{macs / scale:.3g} {unit}"
 
 
-def classes_table(caption: str, scores: Sequence[ClassScore]) -> Table:
+def describe_work(macs: float, saved: float) -> str:
+    """The mean work for an image, and how it compares with that of no option."""
+    change = f"{abs(saved):.0%} {'less' if saved >= 0 else 'more'}"
+    return f"{describe_macs(macs)} multiply-adds an image, {change} work than the full model"
+
+
+def with_interval(share: float | None, count: int, decimals: int = 1) -> str:
+    """A share of this many images in percent, with its 95% interval in brackets."""
+    if share is None:
+        return ""
+    low, high = (percent(end, 1) for end in interval(share, count))
+    return f"{percent(share, decimals)} ({low} to {high})"
+
+
+def _share(hits: int, count: int, decimals: int = 1) -> str:
+    low, high = (percent(end, decimals) for end in interval(hits / count, count))
+    return f"{percent(hits / count, decimals)}% (95% interval: {low} to {high}%)"
+
+
+def classes_table(scores: Sequence[ClassScore]) -> Table:
     """Each class's recall and precision."""
     rows = [
-        [x["name"], x["images"], *("" if y is None else percent(y, 1) for y in shares)]
+        [x["name"], x["images"], with_interval(x["top1"], x["images"]), precision]
         for x in scores
-        for shares in [(x["top1"], x["precision"])]
+        for precision in [with_interval(x["precision"], x["named"])]
     ]
+    caption = f"By class, weakest first, {INTERVALS}"
     return Table(caption, ["Class", "Images", "Recall (%)", "Precision (%)"], rows)
+
+
+def _pair(truth: str | None, name: str | None) -> list[str]:
+    return ["(another class)" if truth is None else truth, in_words(name, "unknown")]
 
 
 def confusions_table(confusions: Sequence[Confusion]) -> Table:
     """The commonest."""
-    rows = [[x["truth"], x["name"], x["count"]] for x in confusions[:_MOST_CONFUSIONS]]
+    rows = [[*_pair(x["truth"], x["name"]), x["count"]] for x in confusions[:_MOST_CONFUSIONS]]
     return Table("The commonest confusions", ["Class", "Taken for", "Times"], rows)
 
 
 def _verdict(check: PromiseCheck) -> str:
-    measured, error = check["measured"], check["error"]
-    if measured is None or error is None:
-        return "No image got an answer, so min_accuracy was not put to the test."
-    figure = f"{100 * abs(measured):.2f} ± {100 * error:.2f}"
-    if check["option"] == "max_drop":
-        fact = f"top-1 {'fell' if measured >= 0 else 'rose'} by {figure} points"
-    else:
-        fact = f"{figure}% of the answers given were right"
-    if check["held"]:
-        return f"The promise of {check['option']} held here: {fact}."
-    by_chance = abs(measured - check["promised"]) <= 2 * error
-    advice = "So few images can miss it by chance." if by_chance else "Calibrate on such images."
-    return f"The promise of {check['option']} did not hold here: {fact}. {advice}"
+    option, measured, (low, high) = check["option"], check["measured"], check["interval"]
+    where = " for one image at a time" * (
+        option == "max_drop" and check["rests_on"] == "calibration"
+    )
+    verdict = f"Verdict on {option}{where}: {check['verdict']}."
+    if measured is None:
+        return f"{verdict} No image got an answer."
+    if check["rests_on"] == "nothing":
+        return f"{verdict} Every image ran in full."
+    fact = "changed by stopping early" if option == "max_drop" else "right"
+    advice = " Calibrate on such images." * (check["held"] is False and check["rests_on"] != "job")
+    return (
+        f"{verdict} {percent(measured)}% of the answers were {fact} (95% interval: "
+        f"{percent(low)} to {percent(high)}%).{advice}"
+    )
 
 
 def _summary(found: Evaluation, options: str) -> Iterator[str]:
-    wrong = len(found.mistakes)
-    yield f"Top-1: {percent(found.top1)}% of {found.images:,} images, with {wrong:,} wrong."
+    wrong, known = len(found.mistakes), found.images - found.others
+    top1 = _share(found.images - wrong, found.images, 2)
+    yield f"Top-1: {top1} of {found.images:,} images, with {wrong:,} wrong."
+    if found.trained_on or found.copies:
+        yield (
+            f"That leaves out {found.trained_on:,} training images and near-copies of them, and "
+            f"{found.copies:,} near-copies of others."
+        )
+    if "unknown" in found.levels and known:
+        yield f"Unknown: {_share(found.known_unknown, known)} of the {known:,} of its own classes."
+    if others := found.others:
+        yield f"Unknown: {_share(found.others_unknown, others)} of the {others:,} of other classes."
     if options:
-        change = f"{abs(found.work_saved):.0%} {'less' if found.work_saved >= 0 else 'more'}"
-        work = describe_macs(found.mean_macs)
-        yield f"With {options}: {work} multiply-adds an image, {change} work than without."
-    if found.levels["fine"] < 1:
-        fine, coarse, none = (f"{share:.1%}" for share in found.levels.values())
+        yield f"With {options}: {describe_work(found.mean_macs, found.work_saved)}."
+    if found.levels["coarse"] or found.levels["none"]:
+        fine, coarse, none = (f"{found.levels[x]:.1%}" for x in ("fine", "coarse", "none"))
         yield f"{fine} got a class, {coarse} a group, and {none} no answer."
     if found.promise:
-        yield f"Promise: {found.promise}"
+        yield announced(found.promise)
     yield from map(_verdict, found.checks)
 
 
 def describe(found: Evaluation, options: str) -> str:
     """The long lists come first, so that the summary is what stays on a terminal's screen."""
     mistakes = [
-        [x["truth"], x["name"], percent(x["confidence"], 1), display_name(x["file"] or "")]
+        [*_pair(x["truth"], x["name"]), percent(x["confidence"], 1), display_name(x["file"] or "")]
         for x in found.mistakes
     ]
-    columns = {"Top-1": found.top1_by_iteration, "Top-5": found.top5_by_iteration}
-    columns |= {"Group": coarse} if (coarse := found.coarse_top1_by_iteration) else {}
-    columns |= {"Stopped here": found.stopped} if options else {}
-    rows = [[t, *map(percent, x)] for t, x in enumerate(zip(*columns.values(), strict=True), 1)]
+    scores = {"Top-1": found.top1_by_iteration, "Top-5": found.top5_by_iteration}
+    scores |= {"Group": coarse} if (coarse := found.coarse_top1_by_iteration) else {}
+    known = found.images - found.others
+    columns = {k: [with_interval(x, known, 2) for x in shares] for k, shares in scores.items()}
+    columns |= {"Stopped here": list(map(percent, found.stopped))} if options and known else {}
+    rows = [[t, *x] for t, x in enumerate(zip(*columns.values(), strict=True), 1)]
     header = ["Class", "Taken for", "Confidence (%)", "File"]
     tables = (
-        classes_table("By class, weakest first", found.classes),
+        classes_table(found.classes),
         Table("Mistakes, most confident first", header, mistakes),
         confusions_table(found.confusions),
-        Table("By iteration, in percent", ["Iteration", *columns], rows),
+        Table(f"By iteration, in percent, {INTERVALS}", ["Iteration", *columns], rows),
     )
     return "\n\n".join([*(x.text() for x in tables if x.rows), "\n".join(_summary(found, options))])

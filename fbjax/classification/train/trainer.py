@@ -1,7 +1,6 @@
 """Training an image classifier."""
 
 import dataclasses
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.image_data import ImageData, sampled_fingerprint
 from fbjax.classification.datasets.splits import training_parts
 from fbjax.classification.evaluate.predictions import Predictions
-from fbjax.classification.evaluate.results import FittedClassifier
+from fbjax.classification.evaluate.results import FittedClassifier, Tested
 from fbjax.classification.losses import feedback_loss, iteration_weights
 from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.report import section
@@ -66,7 +65,8 @@ class Classification(Supervised):
         self.fingerprint, self.facts = data.fingerprint or sampled_fingerprint(data), data.facts()
         self.read_parent(Classifier, None if module else settings.architecture)
         self._parts = self._split()
-        train, validation, self.calibration = map(data.train.select, self._parts)
+        train, *held_out = map(data.train.select, self._parts)
+        validation, self.calibration = (x.select(x.distinct()) for x in held_out)
         self.validation = data.validation or validation
         if not len(self.validation):
             raise DataError(f"{data.name} has too few images to hold any out for validation.")
@@ -99,10 +99,9 @@ class Classification(Supervised):
         return training_parts(images, validation_share, share, seen)
 
     def splits_as_format(self, version: int) -> bool:
-        train, test, settings = self.data.train, self.data.test, self.settings
-        ranks = [rank for x in (train, test) if x.ranks is not None for rank in x.ranks]
-        shares = settings.validation_share, settings.calibration_share
-        return splits_alike(version, class_members(train), shares, self._parts[1:], ranks)
+        shares = self.settings.validation_share, self.settings.calibration_share
+        alike = splits_alike(version, class_members(self.data.train), shares, self._parts[1:])
+        return alike and self.data.copies_as_format(version)
 
     def _order_by_ease(self) -> np.ndarray:
         bundle, folder = read_model(self.settings.order_by, Classifier)
@@ -154,8 +153,12 @@ class Classification(Supervised):
         trained_on = self._inherited.joined(TrainedOn.of(self.train))
         model = Classifier(self.network, data.taxonomy, self.pixels, variables, known, trained_on)
         validation, size = self._predictions(state, self.validation), self.settings.batch_size
-        predict = functools.partial(self.predict, state)
-        return FittedClassifier(model, data, self.train, validation, predict, size)
+
+        def predict() -> Tested:
+            logits, features = self.predict(state, data.test)
+            return Tested(logits, features=features)
+
+        return FittedClassifier(model, data, self.train, data.test, validation, predict, size)
 
     def load_model(self, folder: Path) -> Classifier:
         return load_as(Classifier, folder, self.module)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from fbjax.errors import StorageError, require
 from fbjax.layers.batch_norm import Iteration
 from fbjax.layers.resize import resize
+from fbjax.networks.backbones import familiarity
 from fbjax.networks.backbones.adapter import COLLECTION, Adapter
 from fbjax.networks.backbones.family import BackboneConfig
 from fbjax.networks.protocol import Carry, Prediction, StepNetwork, Variables
@@ -34,6 +35,7 @@ class MultiScaleConfig:
       sizes: The side of the image at each iteration.
       adapter_ranks: The rank of the adapters of each of the first iterations, or 0 for none.
       state: Whether each iteration's logits are carried into the next one's.
+      knows_unknown: Whether its variables hold a `Known` for each iteration.
     """
 
     KIND: ClassVar[str] = "multiscale"
@@ -42,6 +44,7 @@ class MultiScaleConfig:
     sizes: tuple[int, ...]
     adapter_ranks: tuple[int, ...] = ()
     state: bool = False
+    knows_unknown: bool = False
 
     def __post_init__(self) -> None:
         stride = self.backbone.stride
@@ -75,6 +78,7 @@ class MultiScaleConfig:
             sizes=tuple(saved["sizes"]),
             adapter_ranks=tuple(saved["adapter_ranks"]),
             state=saved["state"],
+            knows_unknown=saved["knows_unknown"],
         )
 
 
@@ -127,14 +131,25 @@ class MultiScaleNetwork(StepNetwork):
     def convolutional(self) -> bool:
         return self.config.backbone.CONVOLUTIONAL
 
+    @property
+    def knows_unknown(self) -> bool:
+        return self.config.knows_unknown
+
+    def familiarity(self, features: jax.Array, iteration: Iteration) -> jax.Array:
+        if not self.knows_unknown:
+            return super().familiarity(features, iteration)
+        known: Any = self.get_variable(
+            familiarity.COLLECTION, f"size{self.config.sizes[iteration]}"
+        )
+        return familiarity.familiarity(features, familiarity.Known(**known))
+
     def with_precision(self, precision: str) -> Self:
         return self.clone(precision=precision)
 
     def for_prediction(self, variables: Variables) -> Variables:
         def convert(path: Any, x: Any) -> Any:
-            return (
-                x.astype(jnp.dtype(self.precision), copy=False) if path[-1].key == "kernel" else x
-            )
+            is_kernel = path[-1].key == "kernel"
+            return x.astype(jnp.dtype(self.precision), copy=False) if is_kernel else x
 
         backbone = jax.tree.map_with_path(convert, variables["params"]["backbone"])
         return {**variables, "params": {**variables["params"], "backbone": backbone}}

@@ -64,10 +64,10 @@ def test_a_promise_is_checked_against_the_answers_given(model):
         rights = [(NAMES[label], ["bright", "dim"][label // 2]) for label in truth]
         right = np.mean([x in both for x, both in zip(answers, rights, strict=True) if x])
         assert found.promise_held is held and found.checks[0]["measured"] == right
-    early = model.classify(images, max_drop=0.05).names
+    early, full = (model.classify(images, max_drop=x) for x in (0.05, None))
     found = model.evaluate(images, labels, max_drop=0.05)
-    drop = found.top1_by_iteration[-1] - np.mean(np.array(NAMES)[labels] == early)
-    assert found.checks[0]["measured"] == pytest.approx(drop)
+    rest = 400 - int(early.promise.partition("a random ")[2].split()[0])
+    assert found.checks[0]["measured"] == np.not_equal(early.names, full.names).sum() / rest
     assert model.evaluate(images, labels).promise_held is None
 
 
@@ -88,8 +88,8 @@ def test_the_test_split_is_scored_and_training_images_are_noticed(model, tmp_pat
     found = model.evaluate(tmp_path)
     assert (found.images, found.trained_on) == (12, 0) and "broken.png" in found.skipped[0]
     with caplog.at_level(logging.WARNING):
-        assert model.evaluate(tmp_path / "train").trained_on == 720
-    assert "trained on 720" in caplog.text
+        found = model.evaluate(tmp_path / "train")
+    assert (found.images, found.trained_on) == (480, 720) and "Left out 720" in caplog.text
 
 
 def test_a_test_split_is_scored_without_a_training_split_too(model, tmp_path):

@@ -18,11 +18,13 @@ from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.image_data import ImageData, sampled_fingerprint
 from fbjax.classification.datasets.splits import training_parts
 from fbjax.classification.evaluate.predictions import Predictions
-from fbjax.classification.evaluate.results import FittedClassifier
+from fbjax.classification.evaluate.results import FittedClassifier, Tested
+from fbjax.classification.evaluate.suspects import CrossValidated
 from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.train.pretrained.distillation import distillation_loss
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.classification.train.pretrained.heads import Head, fit_head, objective_at
+from fbjax.classification.train.pretrained.known import fit_known
 from fbjax.classification.train.pretrained.mixing import fit_mixing
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.augment import augment
@@ -32,6 +34,7 @@ from fbjax.data.padding import call_padded, in_batches
 from fbjax.early_exit.promises import Calibration
 from fbjax.errors import DataError
 from fbjax.networks import protocol
+from fbjax.networks.backbones import familiarity
 from fbjax.networks.backbones.adapter import COLLECTION
 from fbjax.networks.backbones.checkpoint import read_backbone, read_preprocessing
 from fbjax.networks.backbones.multiscale import (
@@ -58,11 +61,21 @@ class AdapterState(NamedTuple):
     frozen: Any
 
 
+class _FittedLook(NamedTuple):
+    """One size. `familiarity` is of the images that validate, each left out in turn."""
+
+    head: Head
+    known: familiarity.Known
+    held_out: CrossValidated
+    familiarity: np.ndarray
+
+
 class PretrainedClassification(Task):
     """The task.
 
-    With 10 to 30 images a class, none can be spared, so the heads are cross-validated. Adapters
-    cost too much to train for each fold. They leave out the first, and only it is scored.
+    With 10 to 30 images a class, none can be spared, so the heads are cross-validated. That is the
+    run's score too, unless the data came with a test split. Adapters cost too much to train for
+    each fold. They leave out the first, only it validates, and a test split is held out.
     """
 
     headline = ("loss", "val_top1")
@@ -79,6 +92,7 @@ class PretrainedClassification(Task):
             sizes=sizes,
             adapter_ranks=settings.adapter_ranks,
             state=settings.state,
+            knows_unknown=True,
         )
         self.network = MultiScaleNetwork(self.config, len(data.taxonomy.class_names))
         settings.objective.check(len(sizes), data.taxonomy)
@@ -89,18 +103,20 @@ class PretrainedClassification(Task):
                 *(self.pixels.side, sizes[-1]),
             )
 
-        parts = training_parts(data.train, 0, settings.calibration_share)
-        self.train, _, self.calibration = map(data.train.select, parts)
+        self._adapted = [t for t in range(len(sizes)) if self.config.adapter(t)]
+        pool = data.train if self._adapted else data.undivided or data.train
+        self.train, _, held = map(pool.select, training_parts(pool, 0, settings.calibration_share))
+        self.calibration, self._has_test = held.select(held.distinct()), pool is data.train
         self.folds = assign_folds(self.train, _FOLDS)
         if (count := len(set(self.folds))) < _FOLDS:
             raise DataError(
                 f"{data.name} has {count} different training images, and needs {_FOLDS}."
             )
-        self.summary = data.describe(
-            len(self.train), len(data.validation or ()), len(self.calibration)
-        )
-        self._adapted = [t for t in range(len(sizes)) if self.config.adapter(t)]
+        counts = len(self.train), len(data.validation or ()), len(self.calibration)
+        self.summary = data.describe(*counts, self._has_test)
         self._adapter_train_indices = np.flatnonzero(self.folds)
+        distinct = self.train.distinct()
+        self._scored = distinct[self.folds[distinct] == 0] if self._adapted else distinct
         self.steps = 0
         if self._adapted:
             sharding.require_divisible(settings.batch_size)
@@ -114,6 +130,9 @@ class PretrainedClassification(Task):
         self.fingerprint = f"{data.fingerprint or sampled_fingerprint(data)}+{self._store.checksum}"
         self.facts = data.facts() | {"checksum of the backbone": self._store.checksum}
         self._eval_step = runtime.tuned_jit(self._embed_adapted)
+
+    def splits_as_format(self, version: int) -> bool:
+        return not self._adapted or self.data.copies_as_format(version)
 
     def _fit_head(self, features: np.ndarray, t: int, rows: Any) -> Head:
         objective = objective_at(t, self.network.iterations, self.settings.objective)
@@ -174,7 +193,7 @@ class PretrainedClassification(Task):
     def evaluate(self, state: AdapterState, progress: Progress) -> dict[str, Any]:
         """The adapted passes on the first fold, through the full pass's head."""
         local = jax.device_put(jax.device_get((state.frozen, state.adapters)))
-        held, size = self.train.select(np.flatnonzero(self.folds == 0)), self.settings.batch_size
+        held, size = self.train.select(self._scored), self.settings.batch_size
 
         def embed(positions: np.ndarray) -> list[np.ndarray]:
             images = jnp.asarray(held.read(positions))
@@ -184,53 +203,58 @@ class PretrainedClassification(Task):
         logits = self._teacher[1](np.concatenate(parts, 1))
         return {"val_top1": (logits.argmax(-1) == held.labels).mean(1).tolist()}
 
-    def _fit_heads(self, adapters: Any) -> tuple[list[Head], np.ndarray, np.ndarray]:
-        """The heads; logits [T, n, classes] from heads that had not seen the images; the labels."""
-        scored = range(1 if self._adapted else _FOLDS)
-        labels = np.concatenate([self.train.labels[self.folds == fold] for fold in scored])
-        heads = []
-        unseen = np.empty((self.network.iterations, len(labels), self.network.classes), "f")
-        for t, logits in enumerate(unseen):
-            (features,) = self._store.features(self.train, [t], adapters)
-            _log.info("Fitting the head for %d pixels.", self.config.sizes[t])
-            heads.append(self._fit_head(features, t, slice(None)))
-            held = (self.folds == fold for fold in scored)
-            np.concatenate([self._fit_head(features, t, ~x)(features[x]) for x in held], out=logits)
-        return heads, unseen, labels
+    def _fit_look(self, t: int, adapters: Any) -> _FittedLook:
+        (features,) = self._store.features(self.train, [t], adapters)
+        _log.info("Fitting the head for %d pixels.", self.config.sizes[t])
+        logits = np.zeros((len(self.train), self.network.classes), np.float32)
+        only_first = self._adapted and t < self.network.iterations - 1
+        for held in (self.folds == fold for fold in range(1 if only_first else _FOLDS)):
+            logits[held] = self._fit_head(features, t, ~held)(features[held])
+        distinct = self.train.distinct()
+        scored = np.isin(distinct, self._scored)
+        unseen = scored | (t not in self._adapted)
+        known, familiar = fit_known(features[distinct], self.train.labels[distinct], unseen)
+        head = self._fit_head(features, t, slice(None))
+        return _FittedLook(head, known, CrossValidated(features, logits), familiar[scored])
 
     def finish(self, state: AdapterState, progress: Progress) -> FittedClassifier:
         started, adapters = time.monotonic(), jax.device_get(state.adapters)
-        taxonomy, own, every = self.data.taxonomy, self.config.state, range(self.network.iterations)
-        heads, unseen, labels = self._fit_heads(adapters)
-        mixings = {on: fit_mixing(unseen, labels, on) for on in (False, True)}
+        data, own, every = self.data, self.config.state, range(self.network.iterations)
+        looks = [self._fit_look(t, adapters) for t in every]
+        heads, knowns, held_out, familiar = zip(*looks, strict=True)
+        scored = self.train.select(self._scored)
+        unseen = np.stack([x.logits[self._scored] for x in held_out])
+        mixing, twin = (fit_mixing(unseen, scored.labels, on) for on in (own, not own))
 
-        def logits(features: np.ndarray, on: bool) -> np.ndarray:
-            return mixings[on](np.stack([head(x) for head, x in zip(heads, features, strict=True)]))
+        def run(images: ImageSet) -> Tested:
+            """Training images get their cross-validated answers."""
+            logits, found = unseen, familiar
+            if images is not scored:
+                features = self._store.features(images, every, adapters).astype(np.float32)
+                logits = np.stack([head(x) for head, x in zip(heads, features, strict=True)])
+                found = tuple(map(jax.jit(familiarity.familiarity), features, knowns))
+            return Tested(mixing(logits), np.stack(found), twin_logits=twin(logits))
 
-        def predict(images: ImageSet, on: bool = own) -> Any:
-            features = self._store.features(images, every, adapters)
-            return logits(features, on), features
+        def predictions(images: ImageSet) -> Predictions:
+            logits, found, *_ = run(images)
+            return Predictions.of_logits(logits, images.labels, data.taxonomy, found)
 
-        def held_out(images: ImageSet | None, on: bool) -> Predictions:
-            """Of these images, or if there are none, of the cross-validation."""
-            if not images:
-                return Predictions.of_logits(mixings[on](unseen), labels, taxonomy)
-            return Predictions.of_logits(predict(images, on)[0], images.labels, taxonomy)
-
-        about: Any = (
-            {} if self.calibration else {"cross_validated": True, "images": "training images"}
-        )
-        known = {
-            on: Calibration(held_out(self.calibration, on).outcomes, **about) for on in mixings
-        }
-        params = {"backbone": self._backbone, **head_params(heads), **mixings[own]._asdict()}
-        variables = {"params": params, **({COLLECTION: adapters} if adapters else {})}
+        known = Calibration(predictions(self.calibration or scored).outcomes)
+        if not self.calibration:
+            known = known._replace(cross_validated=True, images="training images")
+        params = {"backbone": self._backbone, **head_params(heads), **mixing._asdict()}
+        by_size = {f"size{n}": x._asdict() for n, x in zip(self.config.sizes, knowns, strict=True)}
+        variables = {"params": params, familiarity.COLLECTION: by_size}
+        variables |= {COLLECTION: adapters} if adapters else {}
         trained_on = TrainedOn.of(self.train)
-        model = Classifier(self.network, taxonomy, self.pixels, variables, known[own], trained_on)
-        validation, size = held_out(self.data.validation, own), self.settings.batch_size
-        twin = known[not own], functools.partial(logits, on=not own)
+        model = Classifier(self.network, data.taxonomy, self.pixels, variables, known, trained_on)
+        test = data.test if self._has_test else scored
+        validation = predictions(data.validation or scored)
         progress.seconds += time.monotonic() - started
-        return FittedClassifier(model, self.data, self.train, validation, predict, size, twin)
+        predict, size = functools.partial(run, test), self.settings.batch_size
+        return FittedClassifier(
+            model, data, self.train, test, validation, predict, size, held_out[-1]
+        )
 
     def load_model(self, folder: Path) -> Classifier:
         return load_as(Classifier, folder)

@@ -1,0 +1,56 @@
+"""Training images that may be mislabelled: those that cross-validation names otherwise."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fbjax.classification.evaluate.probes import small_copies
+from fbjax.data.image_set import ImageSet
+
+_SHOWN, _LOOKALIKES = 6, 3
+
+
+class CrossValidated(NamedTuple):
+    """The last iteration's features of each training image, and the logits from the other folds."""
+
+    features: np.ndarray
+    logits: np.ndarray
+
+
+def _with_lookalikes(position: int, features: np.ndarray, images: ImageSet) -> list[int]:
+    """It, and then the other photos that are nearest to it."""
+    others = images.distinct()
+    photos = np.arange(len(images)) if images.photos is None else images.photos
+    others = others[photos[others] != photos[position]]
+    nearest = np.argsort(-(features[others] @ features[position]))[:_LOOKALIKES]
+    return [position, *others[nearest]]
+
+
+def find_suspects(
+    found: CrossValidated, images: ImageSet, names: Sequence[str]
+) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
+    """A row for each, likeliest first, and for the report the first few beside their lookalikes."""
+    labels, classes = images.labels, found.logits.argmax(-1)
+    margins = found.logits.max(-1) - found.logits[np.arange(len(labels)), labels]
+    ranked = np.argsort(-margins, kind="stable")[: np.count_nonzero(margins)].tolist()
+    if images.photos is not None:  # Each photo once, unless its versions differ in their labels.
+        pairs = np.column_stack([images.photos, labels])[ranked]
+        ranked = [ranked[i] for i in np.sort(np.unique(pairs, True, axis=0)[1])]
+    rows = [
+        {
+            "file": None if images.files is None else images.files[i],
+            "truth": names[labels[i]],
+            "name": names[classes[i]],
+            "index": i,
+        }
+        for i in ranked
+    ]
+    if not ranked:
+        return rows, {}
+    features = found.features.astype(np.float32)
+    features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-12
+    shown = np.array([_with_lookalikes(i, features, images) for i in ranked[:_SHOWN]])
+    pixels = small_copies(images, shown.ravel())
+    pixels = pixels.reshape(*shown.shape, *pixels.shape[1:])
+    return rows, {"suspect_images": pixels, "suspect_labels": labels[shown]}
