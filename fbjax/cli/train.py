@@ -13,7 +13,7 @@ Example: fbjax train my_photos --workdir=runs/mine
   --preset              photos, the default. photos_tuned trains for longer, and then predicts with
                         less work. images_quick trains a small network from scratch.
   --backbone            Another pretrained model: its Hugging Face name, or its folder.
-  --calibration_share   The share of the photos to hold out, for firmer promises.
+  --calibration_share   The share of the photos to hold out, in the place of `fbjax calibrate`.
   --data_dir            The cache; by default ~/tensorflow_datasets.
   --helpfull            List every flag.
 """

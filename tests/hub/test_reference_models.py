@@ -109,9 +109,9 @@ def test_imagenet_is_its_source_model_for_less_work(real_data, tmp_path):
     photos, model = sorted((real_data / "imagenet100").rglob("*.JPEG")), fbjax.load("imagenet")
     read, forward = reference("timm/resnet50.a1_in1k")
     wanted = np.array(model.class_names)[forward(read(photos))[1].argmax(1)]
-    full, early = model.classify(photos), model.classify(photos, min_confidence=0.6)
+    full, early = model.classify(photos), model.classify(photos, min_confidence=0.8)
     assert len(photos) == 100 and (full.names == wanted).sum() >= 98
-    assert early.macs.mean() < full.macs.mean() / 1.2 and (early.names == wanted).sum() >= 88
+    assert early.macs.mean() < full.macs.mean() / 1.3 and (early.names == wanted).sum() >= 88
     assert "dog" in model.classify(photos, min_accuracy=0.95).names
 
     model.save(tmp_path / "whole")
