@@ -106,7 +106,7 @@ class Answers:
         """
         coarse = taxonomy.coarse_probabilities(probabilities := look.probabilities)
         levels = answer_level(probabilities.max(-1), coarse.max(-1), look.familiarity, policy)
-        of_class = np.isin(levels, (FINE, UNKNOWN))
+        of_class = (levels == FINE) | (levels == UNKNOWN)
         labels = np.where(levels == FINE, probabilities.argmax(-1), coarse.argmax(-1))
         names = {FINE: taxonomy.class_names, COARSE: taxonomy.group_names}
         return cls(

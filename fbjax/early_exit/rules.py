@@ -51,9 +51,6 @@ def answer_level(
     fine: np.ndarray, coarse: np.ndarray, familiarity: np.ndarray, policy: Policy
 ) -> np.ndarray:
     """Each image's level, given its top class's and top group's probabilities."""
-    reasons = [
-        is_unknown(familiarity, policy),
-        fine >= policy.answer_at,
-        coarse >= policy.answer_at,
-    ]
-    return np.select(reasons, [UNKNOWN, FINE, COARSE], NOTHING)
+    vague = np.where(coarse >= policy.answer_at, COARSE, NOTHING)
+    named = np.where(fine >= policy.answer_at, FINE, vague)
+    return np.where(is_unknown(familiarity, policy), UNKNOWN, named)

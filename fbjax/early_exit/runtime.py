@@ -39,7 +39,7 @@ class Costs(NamedTuple):
 
     def along(self, iterations: Sequence[int]) -> np.ndarray:
         """The work up to the end of each iteration, if only these are run."""
-        runs = np.isin(range(len(self.macs)), iterations)
+        runs = [t in iterations for t in range(len(self.macs))]
         return np.cumsum(np.diff(self.macs, prepend=0) * runs)
 
     def to_reach(self, last: int) -> tuple[int, ...]:
