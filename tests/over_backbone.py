@@ -1,5 +1,7 @@
 """Training over a tiny backbone. `home` is the fixture of that name."""
 
+import json
+
 import fbjax
 from fbjax.classification.train.pretrained.trainer import PretrainedClassification
 from fbjax.training.workflow import run_task
@@ -21,3 +23,7 @@ def settings_and_data(home, source=None, **changes):
 def train(home, run, source=None, **changes):
     settings, data = settings_and_data(home, source, **changes)
     return run_task(PretrainedClassification(settings, data, home / "cache"), run)
+
+
+def results_of(run):
+    return json.loads((run / "results.json").read_text())

@@ -1,6 +1,5 @@
 """Further runs over a tiny backbone, and its export."""
 
-import json
 import re
 import shutil
 from pathlib import Path
@@ -13,7 +12,7 @@ from experiments import cars
 from fbjax.classification.export.onnx_runtime import OnnxRuntime
 from fbjax.data.inputs import each_image
 from tests import exported, scenes, tiny
-from tests.over_backbone import NAMES, flags, train
+from tests.over_backbone import NAMES, flags, results_of, train
 
 NEW, NEW_LABELS = tiny.images(400, 7)
 
@@ -21,10 +20,6 @@ NEW, NEW_LABELS = tiny.images(400, 7)
 @pytest.fixture(scope="module")
 def model(home):
     return fbjax.load(home / "run")
-
-
-def results_of(run):
-    return json.loads((run / "results.json").read_text())
 
 
 def test_with_a_test_split_the_results_are_what_the_saved_model_does(home, tmp_path):

@@ -15,7 +15,7 @@ from fbjax.cli import predict
 from fbjax.networks import registry
 from fbjax.settings import Settings
 from tests import backbones, tiny
-from tests.over_backbone import NAMES, flags, train
+from tests.over_backbone import NAMES, flags, results_of, train
 
 NEW, NEW_LABELS = tiny.images(400, 7)
 
@@ -23,10 +23,6 @@ NEW, NEW_LABELS = tiny.images(400, 7)
 @pytest.fixture(scope="module")
 def model(home):
     return fbjax.load(home / "run")
-
-
-def results_of(run):
-    return json.loads((run / "results.json").read_text())
 
 
 def test_without_one_every_photo_is_scored_and_then_learned_from(home, model):
