@@ -31,7 +31,7 @@ def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[
         yield from _curves(stepped, key, label)
     for run in runs:
         if skipped := run.results["skipped"]:
-            caption = f"{run.name}: {len(skipped)} inputs were skipped"
+            caption = f"{run.name}: what was left out of the data"
             yield Table(caption, ["Cause"], [[message] for message in skipped[:100]], True)
 
 

@@ -41,7 +41,8 @@ def _suspects(run: SavedRun) -> Iterator[Part]:
         alike = [_thumbnail(x, names[y]) for x, y in zip(images[1:], labels[1:], strict=True)]
         yield Gallery(f"Suspect label {place}, and the photos that are most like it", [own, *alike])
     listed = [[_file_of(row), row["truth"], row["name"]] for row in rows[:_MOST_SUSPECTS]]
-    caption = f"The likeliest {len(listed):,} suspect labels. results.json has all {len(rows):,}"
+    caption = f"{len(rows):,} suspect labels, likeliest first"
+    caption += ". The rest are in results.json" * (len(listed) < len(rows))
     yield Table(caption, ["File", "Filed as", "Looks like"], listed, folded=True)
 
 
