@@ -21,11 +21,11 @@ import fbjax
 from benchmarks import linear_probe
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes, peak_rate  # noqa: F401 - A worker needs one.
-from fbjax import runtime
+from fbjax import compilation_cache, runtime
 from fbjax.cli import train
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.image_files import find_images
+from fbjax.data.folder_tree import find_images
 from fbjax.data.padding import BATCH_SIZES, best_batch_size
 from fbjax.errors import require
 from fbjax.report.parts import Table, percent
@@ -44,7 +44,7 @@ def training(*flags: str) -> Callable[[], None]:
 
 def naming(run: str, precision: str, options: dict, singly: bool) -> Callable[..., list]:
     """`classify` and its work, in one call or in one for each file. Like a peer, it names all."""
-    runtime.cache_compilations()
+    compilation_cache.enable()
     model = fbjax.load(run)
     assert isinstance(model, fbjax.Classifier)
     model = model.with_precision(precision)

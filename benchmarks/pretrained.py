@@ -21,7 +21,7 @@ from experiments import cars, images
 from fbjax import runtime
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.image_files import find_images
+from fbjax.data.folder_tree import find_images
 from fbjax.errors import require
 
 

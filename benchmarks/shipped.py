@@ -21,7 +21,7 @@ from PIL import Image
 import fbjax
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
-from fbjax import runtime
+from fbjax import compilation_cache, runtime
 from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.evaluate.stateless import stateless_top1
 from fbjax.cli import evaluate, predict
@@ -95,7 +95,7 @@ def _stateless(data: fbjax.ImageData) -> list[float] | None:
 
 def running(*arguments: str) -> Callable[[], object]:
     """A command, from loading the model on."""
-    runtime.cache_compilations()
+    compilation_cache.enable()
     return lambda: {"predict": predict, "evaluate": evaluate}[arguments[0]].main([*arguments[1:]])
 
 

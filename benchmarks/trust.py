@@ -21,7 +21,8 @@ from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.image_files import find_images, open_image
+from fbjax.data.folder_tree import find_images
+from fbjax.data.image_files import open_image
 from fbjax.data.near_copies import group_copies
 from fbjax.data.thumbnails import thumbnail
 from fbjax.early_exit.request import Request

@@ -54,7 +54,8 @@ def require(condition: object, message: str) -> None:
 
 def some_of(names: Sequence[str], most: int = 5) -> str:
     """The first few names, for a message."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+    rest = f" and {len(names) - most:,} more" if names[most:] else ""
+    return printable(", ".join(names[:most])) + rest
 
 
 def printable(text: str) -> str:

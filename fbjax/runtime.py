@@ -71,14 +71,6 @@ def keep_freed_memory() -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def cache_compilations() -> None:
-    """Keeps compiled programs between processes, unless JAX already has a folder for them."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache / "fbjax" / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
 def has_accelerator_plugin() -> bool:
     """Whether JAX has a GPU or TPU back end installed. Asking does not start JAX."""
     return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))

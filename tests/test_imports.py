@@ -6,7 +6,8 @@ import fbjax
 from tests.processes import ROOT, finish, start
 
 PACKAGE = ROOT / "fbjax"
-BASE = {"allocator", "errors", "paths", "runtime", "settings", "storage", "trace_cache", "version"}
+BASE = {"allocator", "errors", "forks", "paths", "progress", "runtime", "settings", "storage"}
+BASE |= {"compilation_cache", "trace_cache", "version"}
 SHARED = {"early_exit", "layers", "networks", "data", "report", "training"}
 TASKS = {"classification", "pose", "modular"}
 MAY_IMPORT = {

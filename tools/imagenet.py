@@ -22,7 +22,7 @@ from fbjax.classification.train.pretrained.heads import Head
 from fbjax.classification.train.pretrained.mixing import fit_mixing
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.image_files import find_images
+from fbjax.data.folder_tree import find_images
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit.promises import Calibration
 from fbjax.early_exit.scoring import Outcomes

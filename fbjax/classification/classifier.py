@@ -23,7 +23,7 @@ from fbjax.classification.jobs import answer_job
 from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.saved import pack_calibration, unpack_calibration
 from fbjax.classification.taxonomy import Taxonomy
-from fbjax.data.image_files import find_images
+from fbjax.data.folder_tree import images_to_use
 from fbjax.data.inputs import Images, as_job, each_image
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit import scheduler
@@ -46,8 +46,8 @@ class Classifier:
     """Made by `fbjax.load`.
 
     Its methods take one image, a list of them, a folder, or uint8 [N, H, W, 3]. An image is a path,
-    a file's bytes, an open file, a Pillow image or uint8 [H, W, 3]. Each is cropped or stretched to
-    a square, as in training.
+    a file's bytes, an open file, a Pillow image or RGB as uint8 [H, W, 3]. Each is cropped or
+    stretched to a square, as in training.
 
     Attributes:
       architecture: The settings of a built-in network. None for a network of your own, or for
@@ -261,7 +261,7 @@ class Classifier:
         if labels is not None:
             source = examples.labelled(images, labels, self)
         elif isinstance(images, str | os.PathLike) and Path(images).is_dir():
-            source = examples.maybe_labelled(find_images(Path(images)), self)
+            source = examples.maybe_labelled(images_to_use(Path(images)), self)
         else:
             source = examples.in_order(images, None, self.pixels)
         self.calibration = calibration_on(self, source)

@@ -18,6 +18,7 @@ from fbjax import trace_cache
 from fbjax.data.padding import BATCH_SIZES, best_batch_size, call_padded
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit.runtime import Batch, Costs, Look
+from fbjax.forks import require_unforked
 from fbjax.networks import cost
 from fbjax.networks.protocol import StepNetwork, Variables, distinct_steps, predict_step
 from fbjax.runtime import count_streams
@@ -31,6 +32,7 @@ class JaxRuntime:
     """A `Runtime` that holds the compiled iterations of one trained network."""
 
     def __init__(self, network: StepNetwork, variables: Variables, pixels: PixelFormat):
+        require_unforked()
         variables = network.for_prediction(variables)
         self._network, self._variables, self._pixels = network, variables, pixels
         # Small arrays are compiled in. Passing hundreds of them is slow for one image.
@@ -43,6 +45,8 @@ class JaxRuntime:
         self.streams, self.knows_unknown = count_streams(), network.knows_unknown
 
     def _count_macs(self, iterations: int) -> list[int]:
+        require_unforked()
+
         def count() -> bytes:
             macs = cost.count_macs(self._network, self._pixels.side, iterations, self._variables)
             return json.dumps(macs).encode()
@@ -97,6 +101,7 @@ class JaxRuntime:
         return best_batch_size(work[min(iteration, len(work) - 1)])
 
     def step(self, batch: Batch, iteration: int) -> tuple[Batch, Look]:
+        require_unforked()
         index = min(iteration, distinct_steps(self._network) - 1)
 
         def call(padded: Batch) -> Any:

@@ -20,7 +20,7 @@ def _calibrate(name: str, inputs: list[str], labels: str, out: str, undo: bool) 
     from fbjax.classification.datasets import examples  # Only now, since they import JAX.
     from fbjax.classification.evaluate import recalibration
     from fbjax.classification.evaluate.calibration import calibration_on
-    from fbjax.data.image_files import expand_folders
+    from fbjax.data.folder_tree import expand_folders
     from fbjax.early_exit.savings import usual_offers
     from fbjax.report.parts import Table
 

@@ -17,7 +17,8 @@ from fbjax.classification.report.text import describe_work
 from fbjax.cli.answer_folders import AnswerFolders
 from fbjax.cli.command import show_skipped
 from fbjax.cli.row_formats import Row, print_csv, print_json
-from fbjax.data.image_files import display_name, expand_folders
+from fbjax.data.folder_tree import expand_folders
+from fbjax.data.image_files import display_name
 from fbjax.data.inputs import readable
 from fbjax.early_exit.promises import announced
 from fbjax.early_exit.request import Request
@@ -71,7 +72,7 @@ def _iterations(model: Classifier, files: Images, paths: list[Path], top: int) -
 
 def _print_table(rows: Iterable[Row], model: Classifier, listed: bool) -> None:
     names = ("(no answer)", *model.class_names, *model.taxonomy.group_names)
-    width = max(map(len, names)) + 2 * listed
+    width = max(len(printable(name)) for name in names) + 2 * listed
     for index, row in enumerate(rows):
         group = f"{printable(row['group']):<{width}}  " if row.get("group") else ""
         if not index:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fbjax.errors import FbjaxError, StoppedError
+from fbjax.errors import FbjaxError, StoppedError, printable
 
 HELP = {"-h", "--help", "--helpfull"}
 
@@ -34,12 +34,22 @@ def _show_unraisable(unraisable: Any) -> None:
         sys.__unraisablehook__(unraisable)
 
 
+def _lines(message: object) -> str:
+    """Any message may hold a user's names."""
+    return "\n".join(map(printable, str(message).split("\n")))
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _lines(super().format(record))
+
+
 def _set_up_jax() -> None:
-    from fbjax import runtime, trace_cache
+    from fbjax import compilation_cache, runtime, trace_cache
 
     if not runtime.has_accelerator_plugin():  # There, many threads would queue for one heap.
         runtime.keep_freed_memory()
-    runtime.cache_compilations()
+    compilation_cache.enable()
     trace_cache.enable()
 
 
@@ -49,7 +59,8 @@ def run(main: Callable[[list[str]], int | None], arguments: list[str] | None = N
     if not asks_for_help(arguments):  # The daily commands give their help without importing JAX.
         _set_up_jax()
     log = logging.getLogger("fbjax")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(handler := logging.StreamHandler())
+    handler.setFormatter(_Formatter())
     log.setLevel(logging.INFO)
     log.propagate = False
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises.
@@ -63,12 +74,12 @@ def run(main: Callable[[list[str]], int | None], arguments: list[str] | None = N
         print(stopped, file=sys.stderr)
         sys.exit(128 + stopped.signal)
     except FbjaxError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {_lines(error)}")
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except OSError as error:  # A folder without permission, or a drive that has gone.
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {_lines(error)}")
     sys.exit(status)

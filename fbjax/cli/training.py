@@ -1,6 +1,7 @@
 """What the training commands share: presets, a run's folder, and several hosts."""
 
 import collections
+import contextlib
 import copy
 import logging
 import os
@@ -21,7 +22,7 @@ from fbjax.tasks import report_section
 from fbjax.training.run_folder import check_settings, read_record
 from fbjax.training.run_settings import RunSettings
 from fbjax.training.sharding import ask_primary, is_primary, on_primary
-from fbjax.training.supervised import SupervisedSettings
+from fbjax.training.supervised import CHEAP_STAGES, SupervisedSettings
 
 _log = logging.getLogger(__name__)
 _PAPER_FLAGS = {"network", "stack", "iterations", "cell", "skip", "curriculum", "length"}
@@ -82,12 +83,25 @@ class TrainingCommand(Command):
         self.given, self._names_preset = self.present(), not all(own for _, own in expanded)
         defining = "--widths=" if "widths" in self.values else "--regime="
         from_files = collections.Counter(flags) - collections.Counter(arguments)
-        if self._names_preset or any(flag.startswith(defining) for flag in from_files):
-            return super()._set(flags)
-        default = self._from_scratch if "init_from" in self.given else self.default_preset
-        return super()._set(
-            [*self._flags_of("photos" if "backbone" in self.given else default), *flags]
-        )
+        self._beneath = ""
+        if not (self._names_preset or any(flag.startswith(defining) for flag in from_files)):
+            default = self._from_scratch if "init_from" in self.given else self.default_preset
+            self._beneath = "photos" if "backbone" in self.given else default
+            flags = [*self._flags_of(self._beneath), *flags]
+        rest = super()._set(flags)
+        self._dropped = self._shortcuts_in_the_way()
+        self.set_unless_given(dict.fromkeys(self._dropped, 0.0))
+        return rest
+
+    def _shortcuts_in_the_way(self) -> list[str]:
+        """A preset's stages of fewer iterations, if the user's flags cannot go with them."""
+        values = self.present()
+        stages = [name for name in CHEAP_STAGES if values.get(name) and name not in self.given]
+        for dropped in ([], stages) if stages else ():
+            with contextlib.suppress(SettingsError):
+                self.settings(values | dict.fromkeys(dropped, 0.0))
+                return dropped
+        return []
 
     def _flags_of(self, preset: str) -> list[str]:
         return [flag for flag, _ in expand([f"--preset={preset}"], self.presets)]
@@ -126,6 +140,10 @@ class TrainingCommand(Command):
         hosts.join(self.values.coordinator, self.values.hosts, self.values.host)
         record = ask_primary(read_record, self.workdir, self.kind.TASK)
         kept = self._take_saved_settings(record) if record else []
+        if self._beneath and not record:
+            _log.info("The preset %s gives the settings that your flags do not.", self._beneath)
+        if self._dropped and not record:
+            _log.info("Your flags rule out the preset's %s, so it is 0.", some_of(self._dropped))
         settings = self.settings()
         self._warn_of_unused(settings)
         on_primary(check_settings, self.workdir, settings)  # Before any data is prepared.

@@ -1,6 +1,8 @@
 """A cache on disk with a file for each array, so that work on one photo is never done twice."""
 
+import functools
 import hashlib
+import importlib.metadata
 import os
 import zipfile
 from pathlib import Path
@@ -8,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fbjax.paths import local_path
-from fbjax.storage.files import replacing
+from fbjax.storage.files import replacing, writing
 
 
 def cache_folder(data_dir: str | Path | None) -> Path:
@@ -27,12 +29,25 @@ def image_key(image: np.ndarray) -> int:
     return int(content_key(image.tobytes())[:16], 16)
 
 
+@functools.cache
+def reader_version() -> str:
+    """Changes with any code that turns a file into pixels, so that no cache outlives it."""
+    modules = ("image_files", "rgb", "colour_profiles", "framing", "thumbnails")
+    sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in modules]
+    libraries = [importlib.metadata.version(name).encode() for name in ("pillow", "pillow-heif")]
+    return content_key(b"".join(sources + libraries))
+
+
 class ArrayCache:
-    """Arrays by key. Any number of processes may share it, and may be killed at any time."""
+    """Arrays by key, which only this user may read.
+
+    Any number of processes may share it, and may be killed at any time.
+    """
 
     def __init__(self, data_dir: str | Path | None, name: str, recipe: object):
         """`recipe` is all else that decides an array. Each has a folder of its own."""
-        self.folder = cache_folder(data_dir) / name / content_key(ascii(recipe).encode())[:16]
+        own = content_key(ascii((recipe, os.getuid())).encode())[:16]
+        self.folder = cache_folder(data_dir) / name / own
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.npz"
@@ -47,5 +62,8 @@ class ArrayCache:
 
     def put(self, key: str, array: np.ndarray) -> None:
         """Adds an array, whole or not at all."""
+        with writing(self.folder):
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
         with replacing(self._path(key)) as new, new.open("wb") as file:
+            new.chmod(0o600)
             np.savez(file, array=array)

@@ -1,4 +1,4 @@
-"""Finding and reading image files as people save them."""
+"""Reading image files as people save them."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +23,8 @@ MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif"}
 _SUFFIXES |= {".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif", ".hif"}
+# A camera's raw file begins as a TIFF does, and a text may begin as the others do.
+_NEED_A_SUFFIX = {"TIFF", "BMP", "PPM"}
 # These may pass, as when a network drive drops out, and a skipped image is skipped for good.
 _TRANSIENT_ERRNOS = (errno.EIO, errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE)
 _IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\.|pillow_heif"), 0)
@@ -33,54 +35,21 @@ def display_name(name: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    """A folder's entries in order, without those that operating systems and archivers add."""
-    try:
-        names = sorted(os.listdir(folder), key=display_name)
-    except OSError as error:
-        raise DataError(f"Cannot list {folder}: {error.strerror}.") from error
-    return [folder / n for n in names if not n.startswith(".") and n not in ("__MACOSX", "@eaDir")]
-
-
 def is_image_name(path: Path) -> bool:
     """Whether the extension, in any letter case, is an image's."""
     return path.suffix.lower() in _SUFFIXES
 
 
-def find_images(
-    folder: Path, unlisted: list[str] | None = None, above: frozenset[Path] = frozenset()
-) -> Iterator[Path]:
-    """Every image file below `folder`, in order. A link back to a folder `above` is ignored.
-
-    A folder that cannot be listed is an error, or a message in `unlisted` if that is given.
-    """
-    above |= {folder.resolve()}
-    try:
-        entries = visible_entries(folder)
-    except DataError as error:
-        if unlisted is None:
-            raise
-        unlisted.append(str(error))
-        return
-    for path in entries:
-        if path.is_dir():
-            if path.resolve() not in above:
-                yield from find_images(path, unlisted, above)
-        elif is_image_name(path):
-            yield path
-        elif unlisted is not None and not path.exists():
-            unlisted.append(f"The link {display_name(str(path))} leads nowhere.")
-
-
-def expand_folders(inputs: Iterable[str], skipped: list[str]) -> Iterator[Path]:
-    """The files, and the images below the folders. An empty folder gets a line in `skipped`."""
-    for given in map(Path, inputs):
-        found = False
-        for path in find_images(given, skipped) if given.is_dir() else [given]:
-            found = True
-            yield path
-        if not found:
-            skipped.append(f"{display_name(str(given))} holds no image files.")
+def is_image(path: Path) -> bool:
+    """Whether a file is named as an image, or else begins as a photo does."""
+    if not path.is_file():  # A pipe would never be read to its end. A broken link gets an error.
+        return is_image_name(path) and not path.exists()
+    if is_image_name(path):
+        return True
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        start, formats = file.read(16), set(_known_formats()) - _NEED_A_SUFFIX
+        return any(accepts(start) for name in formats if (accepts := Image.OPEN[name][1]))
+    return False
 
 
 def read_bytes(path: Path) -> bytes:

@@ -12,8 +12,9 @@ import jax
 import numpy as np
 from PIL import Image
 
+from fbjax.data.folder_tree import images_to_use
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import find_images, open_image, reporting_faults
+from fbjax.data.image_files import open_image, reporting_faults
 from fbjax.data.read_ahead import read_ahead
 from fbjax.data.rgb import to_rgb
 from fbjax.data.thumbnails import thumbnail
@@ -23,8 +24,9 @@ K = TypeVar("K")
 T = TypeVar("T")
 _MOST_HELD_BYTES, _BYTES_OF_ANY_ITEM = 256_000_000, 250
 _Bytes = bytes | bytearray | memoryview
-_Array = np.ndarray | jax.Array
-Images = _Array | str | os.PathLike | _Bytes | IO[bytes] | Image.Image | Iterable[Any]
+Images = (
+    np.ndarray | jax.Array | str | os.PathLike | _Bytes | IO[bytes] | Image.Image | Iterable[Any]
+)
 # A file that is yet to be decoded, or uint8 [H, W, 3].
 Item = Path | io.BytesIO | np.ndarray
 
@@ -32,9 +34,12 @@ Item = Path | io.BytesIO | np.ndarray
 def _pixels(array: np.ndarray) -> np.ndarray:
     channels = array.shape[2:]
     if array.dtype != np.uint8 or array.ndim < 2 or channels not in ((), (1,), (3,), (4,)):
+        channels_first = array.ndim == 3 and len(array) in (1, 3, 4) and channels[0] > 4
         raise DataError(
-            "An image must be a path, a file's bytes, a Pillow image, or uint8 [H, W, 3] from 0 "
-            f"to 255, not {array.dtype} {list(array.shape)}."
+            "An image must be a path, a file's bytes, a Pillow image, or RGB as uint8 [H, W, 3] "
+            f"from 0 to 255, not {array.dtype} {list(array.shape)}."
+            + " Put the channels last, as with np.moveaxis(np.asarray(images), -3, -1)."
+            * channels_first
         )
     if not array.size:
         raise DataError(f"An image must be more than {list(array.shape)} pixels.")
@@ -61,16 +66,21 @@ def _checked(item: Any) -> Item:
     if isinstance(item, Image.Image):
         with reporting_faults("an image"):  # Pillow decodes only now.
             item = to_rgb(item)
-    return _pixels(np.array(item))
+    with reporting_faults("an image"):  # PyTorch refuses a tensor that is on a GPU.
+        array = np.asarray(item).copy()
+    return _pixels(array)
 
 
 def _listed(images: Images) -> Iterable[Any]:
     if isinstance(images, str | os.PathLike):
-        return find_images(Path(images)) if Path(images).is_dir() else [images]
+        return images_to_use(Path(images)) if Path(images).is_dir() else [images]
     if isinstance(images, _Bytes | Image.Image) or hasattr(images, "read"):
         return [images]
-    if isinstance(images, _Array) and images.dtype.kind not in "UO":
-        return np.asarray(images) if images.ndim == 4 else [images]
+    # Any library's array of one image can be iterated too, which would give its rows.
+    if (shape := getattr(images, "shape", None)) is not None and len(shape) not in (1, 4):
+        return [images]
+    if isinstance(images, jax.Array):
+        return np.asarray(images)
     if not isinstance(images, Iterable):
         raise DataError(f"Images must be arrays, paths or bytes, not {type(images).__name__}.")
     return images

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
-import tqdm
 
 from fbjax.data.array_cache import cache_folder
 from fbjax.data.image_set import ImageSet
 from fbjax.data.thumbnails import SIDE
 from fbjax.errors import DataError, FbjaxError, require
 from fbjax.paths import plain_alias
+from fbjax.progress import with_progress
 from fbjax.settings import Settings
-from fbjax.storage.files import cause_of, writing
+from fbjax.storage.files import cause_of, without_absl_logs, writing
 from fbjax.storage.locks import locked
 
 IN_MEMORY_BYTES = 256_000_000
@@ -86,7 +87,7 @@ class FbjaxImages(tfds.core.GeneratorBasedBuilder):
         files: list[tuple] = []
         self.info.metadata["labels"][split], self.info.metadata["files"][split] = labels, files
         skipped, digest = self.info.metadata["skipped"], hashlib.sha256()
-        for row in tqdm.tqdm(rows, f"Preparing {split}", unit=" images", disable=None, leave=False):
+        for row in with_progress(rows, f"Preparing {split}", "images"):
             if isinstance(row, DataError):
                 skipped.append(str(row))
             else:
@@ -154,13 +155,21 @@ def _quietly() -> Iterator[None]:
 
 
 def open_cache(
-    source_state: object, size: int, open_source: Callable[[], Source], data_dir: str | Path | None
+    source_state: object,
+    size: int,
+    open_source: Callable[[], Source],
+    data_dir: str | Path | None,
+    private: bool = False,
 ) -> tuple[dict[str, ImageSet], dict[str, Any]]:
-    """The splits and metadata of a source's cached copy, written first if `source_state` is new."""
-    folder, name = cache_folder(data_dir), f"{_hash(source_state)}_{size}px"
+    """The splits and metadata of a source's cached copy, written first if `source_state` is new.
+
+    Only this user may read a `private` copy.
+    """
+    key = (source_state, private and os.getuid())
+    folder, name = cache_folder(data_dir), f"{_hash(key)}_{size}px"
 
     def open_builder() -> FbjaxImages:
-        with reading_cache(folder / "fbjax_images" / name):
+        with reading_cache(folder / "fbjax_images" / name), without_absl_logs():
             return FbjaxImages(name, size, open_source, plain_alias(folder))
 
     # A whole copy appears in one step, so reading needs no lock, and the disk may be read-only.
@@ -172,6 +181,8 @@ def open_cache(
                     shutil.rmtree(abandoned, ignore_errors=True)
                 offline = tfds.download.DownloadConfig(try_download_gcs=False)
                 with writing(folder), _quietly():
+                    if private:
+                        (folder / "fbjax_images" / name).mkdir(0o700, parents=True, exist_ok=True)
                     builder.download_and_prepare(download_config=offline)
 
     with reading_cache(builder.data_path):

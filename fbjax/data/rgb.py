@@ -1,4 +1,4 @@
-"""A Pillow image of any mode, depth and orientation as upright 8-bit RGB."""
+"""A Pillow image of any mode, depth, colour profile and orientation as upright 8-bit sRGB."""
 
 import contextlib
 import logging
@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
+
+from fbjax.data.colour_profiles import converter_to_srgb
 
 _log = logging.getLogger(__name__)
 _STRIP_PIXELS = 4_000_000  # Larger images are converted in strips, so no second copy is whole.
@@ -112,9 +114,10 @@ def to_rgb(
 ) -> Image.Image:
     """Converts an image. `open_image` explains the arguments."""
     white = _load_and_find_white(image, name)
+    to_srgb = converter_to_srgb(image, name)
 
     def convert(part: Image.Image) -> Image.Image:
-        return on_white(_to_8_bits(part, image, white) if white else part)
+        return on_white(to_srgb(_to_8_bits(part, image, white) if white else part))
 
     width, height = image.size
     if width * height <= _STRIP_PIXELS:
@@ -128,5 +131,6 @@ def to_rgb(
         for top in range(0, height, rows):
             strip = convert(image.crop((0, top, width, min(top + rows, height))))
             result.paste(strip.reduce(factor), (0, top // factor))
+    result.info = {}  # Its profile and its orientation must not be applied again.
     turn = _turn(image) if upright else None
     return result if turn is None else result.transpose(turn)

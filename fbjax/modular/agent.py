@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from fbjax.errors import NotHaltedError, require
+from fbjax.forks import require_unforked
 
 Representation = Any
 
@@ -233,6 +234,7 @@ class Agent:
     ) -> Run:
         """Runs on a batch, the first axis of every array, until each halts or time runs out."""
         require(step_limit >= 1, f"step_limit must be at least 1, not {step_limit}.")
+        require_unforked()
         return self._jitted_run(representations, step_limit, record)
 
     @functools.cached_property
@@ -254,6 +256,7 @@ class Agent:
         reads and writes. Unlike `run`, it cannot be traced by `jit` or `grad`.
         """
         require(step_limit >= 1, f"step_limit must be at least 1, not {step_limit}.")
+        require_unforked()
         last, action = self._jitted_solve(representation, min(step_limit, 2**31 - 1))
         if last.running:
             raise NotHaltedError(

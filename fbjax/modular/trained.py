@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import jax
 
 from fbjax.errors import require
+from fbjax.forks import require_unforked
 from fbjax.modular import proof
 from fbjax.modular.agent import Agent
 from fbjax.modular.problem import CONTROLLER, Problem
@@ -65,6 +66,7 @@ class TrainedAgent:
 
     def count_mistakes(self) -> dict[str, int]:
         """For each module, how many of its `cases` it gets wrong."""
+        require_unforked()
         modules = self._problem.modules
         lacking = ", ".join(name for name, module in modules.items() if module.cases is None)
         require(not lacking, f"There is no list of every input, or `cases`, for {lacking}.")

@@ -15,6 +15,7 @@ from fbjax.data.inputs import Images, Item, each_item
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
+from fbjax.forks import require_unforked
 from fbjax.networks import cost, protocol
 from fbjax.networks.architecture import Architecture, build_network
 from fbjax.networks.protocol import StepNetwork, Variables
@@ -88,6 +89,7 @@ class PoseEstimator:
           windows: [N, 3]: the x, y and side of a square around each person, about 1.25 times
             their height. By default, the whole image.
         """
+        require_unforked()
         items: Any = each_item(images)
         squares: Any = itertools.repeat(None)
         if windows is not None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fbjax.data.array_cache import reader_version
 from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat
 from fbjax.data.records import Source, file_state, fingerprint, open_cache
@@ -131,7 +132,9 @@ def load_mpii(
     rows = {k: _crops(source / "images", people, v, size) for k, v in splits.items()}
     annotations = hashlib.sha256(b"".join(x.tobytes() for x in (*people, is_test))).hexdigest()
     state = (annotations, list(map(file_state, files)))
-    crops, metadata = open_cache(state, size, lambda: Source(None, rows), data_dir)
+    crops, metadata = open_cache(
+        (state, reader_version()), size, lambda: Source(None, rows), data_dir
+    )
     identity = fingerprint(metadata, annotations)
     return PoseData(
         "MPII", crops["train"], crops["test"], people, image_size, identity, tuple(skipped)

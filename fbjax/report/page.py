@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import jinja2
 
+from fbjax.errors import printable
 from fbjax.report.curves import first_of_each_name
 from fbjax.report.parts import Part, Table
 from fbjax.report.saved_run import SavedRun
@@ -58,7 +59,9 @@ def write_page(
         if same_task := [run for run in runs if run.results["task"] == task]:
             parts += [*section.parts(same_task), *_about(first_of_each_name(same_task))]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fbjax.report", "."), autoescape=True
+        loader=jinja2.PackageLoader("fbjax.report", "."),
+        autoescape=True,
+        finalize=lambda x: printable(x) if type(x) is str else x,
     )
     environment.filters["base64"] = lambda image: base64.b64encode(image).decode()
     write_text(out, environment.get_template("page.html").render(title=title, parts=parts))

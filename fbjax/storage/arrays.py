@@ -13,6 +13,7 @@ import tensorstore
 from fbjax.errors import StorageError
 from fbjax.paths import is_misread, temporary_links
 from fbjax.storage import migrations
+from fbjax.storage.files import without_absl_logs
 
 
 def flatten_by_name(tree: Any) -> dict[str, Any]:
@@ -57,12 +58,13 @@ def _checkpointer() -> Any:
 
 def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Makes `folder`, whose parent must exist."""
-    folder = folder.resolve()
-    if not is_misread(folder):
-        _checkpointer().save(folder, arrays)
-    else:
-        with temporary_links([("parent", folder.parent)]) as links:
-            _checkpointer().save(links / "parent" / folder.name, arrays)
+    folder, checkpointer = folder.resolve(), _checkpointer()
+    with without_absl_logs():
+        if not is_misread(folder):
+            checkpointer.save(folder, arrays)
+        else:
+            with temporary_links([("parent", folder.parent)]) as links:
+                checkpointer.save(links / "parent" / folder.name, arrays)
 
 
 def _read(folder: Path) -> dict[str, np.ndarray]:

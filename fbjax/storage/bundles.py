@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fbjax.errors import StorageError
+from fbjax.forks import require_unforked
 from fbjax.paths import local_path
 from fbjax.storage.arrays import digest, read_arrays, write_arrays
 from fbjax.storage.files import cause_of, replacing, write_synced, write_text
+from fbjax.storage.locks import lock_of_model, locked
 from fbjax.storage.migrations import FORMAT_VERSION, upgrade, upgrade_calibration
 
 _MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
@@ -87,20 +89,31 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
             read_bundle(new)  # What is there goes only once its successor has been read.
 
 
+def _is_ours(folder: Path) -> bool:
+    """Whether it holds a bundle and nothing else."""
+    held, parts = (
+        [x for x in place.glob("*") if x.name != ".DS_Store"] for place in (folder, folder / _PARTS)
+    )
+    with contextlib.suppress(DamagedError):
+        known = {path.name for path in held} <= {_MANIFEST, _ARRAYS, _PARTS}
+        return known and "sha256" in read_json(folder / _MANIFEST) and all(map(_is_ours, parts))
+    return False
+
+
 def require_replaceable(folder: Path) -> None:
     """Refuses a folder that a user named, if it holds something of theirs."""
     held = {path.name for path in folder.glob("*")} - {".DS_Store"}
-    ours = False
-    with contextlib.suppress(DamagedError):
-        ours = held <= {_MANIFEST, _ARRAYS, _PARTS} and "sha256" in read_json(folder / _MANIFEST)
-    if folder.is_file() or (held and not ours):
+    if folder.is_file() or (held and not _is_ours(folder)):
         raise StorageError(f"{folder} holds other files than a saved model. Choose a new folder.")
 
 
 def write_model(folder: str | Path, bundle: Bundle) -> None:
-    """`write_bundle` for a folder that a user named."""
-    require_replaceable(folder := local_path(folder))
-    write_bundle(folder, bundle)
+    """`write_bundle` for a folder that a user named. Processes that save to it take turns."""
+    require_unforked()
+    busy = f"Waiting for another process, which is writing {folder}."
+    with locked(lock_of_model(folder := local_path(folder)), busy, wait=True):
+        require_replaceable(folder)
+        write_bundle(folder, bundle)
 
 
 def is_bundle(folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import shutil
 import tempfile
@@ -11,8 +12,7 @@ from typing import BinaryIO
 
 from fbjax.errors import FbjaxError, StorageError
 
-REPLACED = ".replaced.partial"
-SCRATCH = ".*.partial"  # Matches what `replacing` leaves behind if its process is killed.
+SCRATCH = ".fbjax-*.partial"  # Matches what `replacing` leaves behind if its process is killed.
 _DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
@@ -26,6 +26,16 @@ def cause_of(error: Exception) -> str:
     """The part of another library's message that a user can act on."""
     first_line = str(error).partition("\n")[0].partition(" [")[0]
     return _disk_fault(error) or getattr(error, "strerror", None) or first_line[-200:].rstrip(".:")
+
+
+@contextlib.contextmanager
+def without_absl_logs() -> Iterator[None]:
+    """Orbax logs the traceback of each error that it then raises, and TFDS warns of nothing."""
+    (log := logging.getLogger("absl")).addFilter(drop := lambda _: False)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)
 
 
 @contextlib.contextmanager
@@ -46,7 +56,8 @@ def writing(path: Path) -> Iterator[None]:
 
 def being_replaced(folder: Path) -> Path:
     """Where a folder lies for the moment in which `replacing` puts another in its place."""
-    return Path(f"{folder.resolve()}{REPLACED}")
+    folder = folder.resolve()
+    return folder.with_name(f".{folder.name}.fbjax.partial")
 
 
 def _replace_folder(new: Path, folder: Path) -> None:
@@ -59,7 +70,8 @@ def _replace_folder(new: Path, folder: Path) -> None:
     finally:
         if old.exists() and not folder.exists():
             old.rename(folder)
-    shutil.rmtree(old, ignore_errors=True)
+    with contextlib.suppress(OSError):  # To the scratch folder, so it is never half deleted here.
+        old.rename(new.with_name("old"))
 
 
 @contextlib.contextmanager
@@ -67,7 +79,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path. The file or folder written there then takes the place of `path`."""
     with writing(path := path.resolve()):
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(".partial", ".", path.parent, True)
+        scratch = tempfile.TemporaryDirectory(".partial", ".fbjax-", path.parent, True)
         with scratch:
             yield (new := Path(scratch.name, "new"))
             (_replace_folder if new.is_dir() else Path.replace)(new, path)

@@ -43,7 +43,10 @@ def _results(version: int, saved: dict[str, Any]) -> None:
 
 def _export(version: int, saved: dict[str, Any]) -> None:
     if version < 3:
-        saved["sources"] = {"predict.py": saved.get("script_key")}
+        # Of the script alone was a checksum kept. Format 1 had no file of weights.
+        graphs = [f"iteration{index + 1}.onnx" for index in range(len(saved["graphs"]))]
+        saved["files"] = dict.fromkeys(graphs + ["weights.bin"] * ("weights" in saved))
+        saved["files"]["predict.py"] = saved.get("script_key", "")
 
 
 _BY_FILE = {
@@ -76,6 +79,11 @@ def upgrade_calibration(version: int, saved: dict[str, Any], arrays: dict[str, A
 def misplaced_index(arrays: Path) -> list[Path]:
     """Under a path with `[`, format 1 wrote the arrays but not the index at the folder's top."""
     return [] if (arrays / "manifest.ocdbt").exists() else [*arrays.glob("ocdbt.process_0/*")]
+
+
+def formerly_set_aside(folder: Path) -> Path:
+    """Where format 2 kept a model while it saved another in its place."""
+    return Path(f"{folder.resolve()}.replaced.partial")
 
 
 def restore_taxonomy(cls: type, saved: Mapping[str, Any]) -> Any:

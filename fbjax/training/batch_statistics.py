@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from fbjax.progress import with_progress
+
 _AVERAGES = ("mean", "var", "variance")  # Flax's names and ours. Spectral norm keeps other things.
 _MOST_BATCHES = 24
 
@@ -48,5 +50,6 @@ def fresh_statistics(old: Any, updated: Callable[[Any, int], Any], batches: int)
         fresh = before + np.divide(change, rate, np.zeros_like(change), where=rate > 1e-5)
         return (fresh if path[-1].key == "mean" else fresh.clip(0)).astype(before.dtype)
 
-    rest = (updated(old, batch) for batch in range(1, batches))
+    later = with_progress(range(1, batches), "Measuring batch norm", "batches")
+    rest = (updated(old, batch) for batch in later)
     return jax.tree.map_with_path(solve, old, nudges, nudged, first, *rest)

@@ -17,7 +17,7 @@ from fbjax.settings import flatten
 from fbjax.storage.bundles import DamagedError, read_json, read_versioned, write_json
 from fbjax.storage.files import SCRATCH, writing
 from fbjax.storage.locks import RUN_LOCK, locked
-from fbjax.storage.models import Model
+from fbjax.storage.models import Model, put_back
 from fbjax.training import sharding
 from fbjax.training.checkpoints import saved_checkpoints
 from fbjax.training.run_settings import RunSettings
@@ -151,6 +151,7 @@ def own_folder(folder: Path, task: Task) -> Iterator[None]:
             _has_begun(folder, task)  # Before the lock, which is a file in the folder.
             busy = f"Another run is writing to {folder}. Stop it, or choose another --workdir."
             held.enter_context(locked(folder / RUN_LOCK, busy))
+            put_back(folder / "model")
             for abandoned in folder.glob(SCRATCH):
                 shutil.rmtree(abandoned, ignore_errors=True)
             if not _has_begun(folder, task):  # Another run may have claimed it meanwhile.

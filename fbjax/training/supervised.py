@@ -21,6 +21,7 @@ from fbjax.networks import protocol
 from fbjax.networks.architecture import Architecture, ignored_settings, warn_of_ignored
 from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.networks.registry import CLASSIFIER, is_recurrent
+from fbjax.progress import with_progress
 from fbjax.settings import flatten, setting
 from fbjax.storage.arrays import checksum
 from fbjax.storage.models import Model
@@ -270,5 +271,6 @@ class Supervised(Task):
             return jax.tree.map(lambda x: np.asarray(x).swapaxes(0, 1), found)
 
         size = self.settings.batch_size
-        chunks = [call_padded(by_image, x, [size]) for x in in_batches(range(len(images)), size)]
+        every = with_progress(range(len(images)), "Scoring", "images")
+        chunks = [call_padded(by_image, x, [size]) for x in in_batches(every, size)]
         return jax.tree.map(lambda *each: np.concatenate(each).swapaxes(0, 1), *chunks)

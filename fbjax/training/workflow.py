@@ -6,6 +6,7 @@ import platform
 from pathlib import Path
 from typing import Any
 
+from fbjax.forks import require_unforked
 from fbjax.paths import local_path
 from fbjax.report.page import Section, write_page
 from fbjax.report.saved_run import SavedRun
@@ -28,6 +29,7 @@ def run_task(task: Task, workdir: str | Path, report: Section | None = None) -> 
 
     A finished run is not trained again, nor scored unless one of its files has been lost.
     """
+    require_unforked()
     with own_folder(folder := local_path(workdir), task):
         if sharding.ask_primary(is_finished, folder, task):
             _log.info("%s has already finished.", folder)
@@ -35,6 +37,7 @@ def run_task(task: Task, workdir: str | Path, report: Section | None = None) -> 
             sharding.on_primary(check_splits, folder, task)
             _log.info("%s", f"{task.summary}\nTraining on {describe_devices()}.".lstrip())
             state, progress = fit(task, folder)
+            _log.info("Finishing the model, and scoring it.")
             fitted = task.finish(state, progress)
             results, samples = fitted.score()
             results |= _about(task, progress)

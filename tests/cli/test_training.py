@@ -105,9 +105,9 @@ def test_a_run_refuses_another_value_and_another_preset(tmp_path, flag, cause, c
     [
         ("--preset=cifar_slow", "no preset 'cifar_slow'"),
         ("--stack=3", "stack=3 does not divide"),
-        ("--curriculum=3", "Set one_iteration_share to 0"),
+        ("--curriculum=3 --one_iteration_share=0.5", "Set one_iteration_share to 0"),
         ("--preset=cifar_fb16 --last_only --two_iteration_share=0.5", "two_iteration_share to 0"),
-        ("--two_iteration_share=0.5", "Their sum may be at most 0.95"),
+        ("--two_iteration_share=0.5 --one_iteration_share=0.5", "Their sum may be at most 0.95"),
         ("--epochs=many", "epochs"),
         ("--epoch=3", "Did you mean: epochs"),
         ("--source=absent", "absent does not exist"),
@@ -117,6 +117,16 @@ def test_a_mistake_is_named_and_leaves_nothing(tmp_path, flag, cause):
     with pytest.raises(fbjax.FbjaxError, match=cause):
         cifar.main([f"--workdir={tmp_path / 'run'}", "--source=absent", *flag.split()])
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("flag", ["--curriculum=3", "--last_only", "--two_iteration_share=0.5"])
+def test_a_presets_shortcut_gives_way_to_a_flag(tmp_path, flag, caplog):
+    caplog.set_level("INFO", "fbjax")
+    wanted = settings_of(flag, "--one_iteration_share=0")
+    assert resumed(tmp_path, flag) == settings_of("--preset=cifar_quick", flag) == wanted
+    assert "The preset cifar_quick" in caplog.text and "one_iteration_share, so" in caplog.text
+    begun(tmp_path, flag)
+    assert resumed(tmp_path, flag) == resumed(tmp_path) == wanted
 
 
 def test_predict_names_an_unreadable_file_and_answers_the_rest(tiny_run, tmp_path, capsys):

@@ -4,8 +4,8 @@ from PIL import Image, ImageFile, ImageOps
 
 import fbjax
 from fbjax.data import image_files, rgb
+from fbjax.data.folder_tree import find_images
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import find_images
 from tests.image_forms import GREY, SAVERS, TWELVE_BITS, UPRIGHT, WIDE
 
 

@@ -15,7 +15,7 @@ def test_onnx_runtime_reproduces_every_iteration(tiny_run, tmp_path, shipped):
     source = "cifar100" if shipped else str(tiny_run)
     export.main([f"--model={source}", f"--out={tmp_path}"])
     facts = json.loads((tmp_path / "model.json").read_text())
-    assert onnx.load(tmp_path / "iteration1.onnx").opset_import[0].version == facts["opset"] == 23
+    assert onnx.load(tmp_path / "iteration1.onnx").opset_import[0].version == facts["opset"] == 21
     scale = facts["image_size"] // 8
     images = tiny.images(3, 0)[0].repeat(scale, 1).repeat(scale, 2)
     found = exported.probabilities(tmp_path, images, 5)

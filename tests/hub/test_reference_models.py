@@ -1,5 +1,6 @@
 """The backbones against `transformers` and `timm`. FBJAX_TEST_BACKBONES=all adds the large ones."""
 
+import json
 import os
 
 import jax
@@ -8,8 +9,10 @@ import pytest
 from PIL import Image
 
 import fbjax
+from fbjax.data.image_files import open_image
 from fbjax.data.pixels import PixelFormat
 from fbjax.networks.backbones.checkpoint import read_backbone, read_preprocessing
+from tests import backbones
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.hub
@@ -56,7 +59,7 @@ def reference(name):
             return features, model.classifier(tokens[:, 0]) if has_head else None
 
     def read(paths):
-        images = [prepare(Image.open(path).convert("RGB")) for path in paths]
+        images = [prepare(open_image(path)) for path in paths]
         return torch.stack(images).permute(0, 2, 3, 1).numpy()
 
     return read, torch.no_grad()(lambda x: forward(torch.tensor(x).permute(0, 3, 1, 2)))
@@ -117,3 +120,20 @@ def test_imagenet_is_its_source_model_for_less_work(real_data, tmp_path):
     model.save(tmp_path / "whole")
     assert "download" not in (tmp_path / "whole/manifest.json").read_text()
     assert fbjax.load(tmp_path / "whole").weights_checksum == model.weights_checksum
+
+
+@pytest.mark.parametrize("kind", ["Bit", "ViT", "DeiT", "CLIP"])
+@pytest.mark.parametrize("changes", [{}, {"do_rescale": False}, {"rescale_factor": 1 / 127.5}])
+def test_a_preprocessor_is_followed_as_transformers_does(kind, changes, tmp_path):
+    import transformers
+
+    backbones.write(tmp_path)
+    given = {"image_processor_type": f"{kind}ImageProcessor", "size": 20, "crop_size": 16}
+    given |= {"image_mean": [0.4] * 3, "image_std": [0.2] * 3, **changes}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(given))
+    image = Image.fromarray(np.random.RandomState(0).randint(0, 256, (40, 80, 3), np.uint8))
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
+    wanted = np.moveaxis(processor(image).pixel_values[0], 0, -1)
+    pixels = PixelFormat(**read_preprocessing(str(tmp_path))._asdict())
+    found = pixels.normalize(pixels.fit(image)[None])[0]
+    np.testing.assert_allclose(found, wanted, atol=1.5 / pixels.deviation[0])

@@ -1,5 +1,11 @@
 """Reading checkpoints, with no hub. tests/hub compares the real ones with PyTorch."""
 
+import json
+import re
+from unittest.mock import Mock
+
+import huggingface_hub
+import huggingface_hub.errors
 import jax
 import numpy as np
 import pytest
@@ -108,3 +114,39 @@ def test_with_no_hub_and_no_cached_copy_the_error_says_so(tmp_path, monkeypatch)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     _, error = finish(start("-m", "experiments.predict", "--model=imagenet", "a.jpg"), status=1)
     assert error.startswith("Error: Cannot download timm/resnet50") and "not cached" in error
+
+
+def preprocessing(folder, **changes):
+    (folder / "preprocessor_config.json").write_text(json.dumps(backbones.PREPROCESSING | changes))
+    return read_preprocessing(str(folder))
+
+
+def test_a_preprocessors_scale_and_size_mean_what_they_do_in_transformers(folder):
+    mean = np.array(backbones.PREPROCESSING["image_mean"])
+    np.testing.assert_allclose(preprocessing(folder, do_rescale=False).mean, mean)
+    np.testing.assert_allclose(preprocessing(folder, rescale_factor=1 / 128).mean, 128 * mean)
+    assert not preprocessing(folder, size=20).stretch
+    assert preprocessing(folder, size=20, image_processor_type="ViTImageProcessor").stretch
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"do_resize": False},
+        {"size": {"shortest_edge": 20, "longest_edge": 30}},
+        {"size": 20, "image_processor_type": "OtherImageProcessor"},
+        {"crop_pct": 0.9},
+    ],
+)
+def test_a_preprocessor_that_fbjax_cannot_follow_is_refused(folder, changes):
+    with pytest.raises(fbjax.SettingsError, match="not a supported backbone"):
+        preprocessing(folder, **changes)
+
+
+def test_a_gated_model_is_called_so_and_the_default_is_pinned(monkeypatch):
+    gated = huggingface_hub.errors.GatedRepoError("403", response=Mock(headers={}))
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", Mock(return_value=None))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download := Mock(side_effect=gated))
+    with pytest.raises(fbjax.SettingsError, match="is gated"):
+        read_backbone(fbjax.PretrainedSettings.backbone)
+    assert re.fullmatch("[0-9a-f]{40}", download.call_args.kwargs["revision"])

@@ -93,7 +93,7 @@ def test_a_save_that_fails_at_any_point_leaves_a_whole_model(name, calls, fault)
         return call
 
     with tempfile.TemporaryDirectory() as root:
-        folder, saved = Path(root, name), 1
+        folder = Path(root, name)
         write_model(folder, Bundle({}, {"weights": np.arange(1)}))
         with (
             pytest.MonkeyPatch.context() as patch,
@@ -104,11 +104,23 @@ def test_a_save_that_fails_at_any_point_leaves_a_whole_model(name, calls, fault)
             for function in ("rename", "replace"):
                 patch.setattr(Path, function, failing(getattr(Path, function)))
             write_model(folder, Bundle({}, {"weights": np.arange(2)}))
-            saved = 2
-        assert len(read_bundle(folder).arrays["weights"]) == saved == 1 + (calls == 5)
+        assert len(read_bundle(folder).arrays["weights"]) == 1 + (calls == 5)
 
 
 def test_a_save_leaves_a_users_folder_of_any_name_alone(tmp_path):
     (tmp_path / "model.partial").mkdir()
     write_model(tmp_path / "model", bundle(1))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "model.partial"]
+
+
+def test_a_users_file_among_the_modules_is_not_replaced(tmp_path):
+    write_model(tmp_path, bundle(1)._replace(parts={"a": bundle(2)}))
+    write_model(tmp_path, bundle(1)._replace(parts={"a": bundle(3)}))
+    (tmp_path / "modules/a/notes.txt").touch()
+    with pytest.raises(fbjax.StorageError, match="other files"):
+        write_model(tmp_path, bundle(4))
+
+
+def test_a_model_that_format_2_had_set_aside_opens(tmp_path):
+    fbjax.load("sorter").save(tmp_path / "m.replaced.partial")
+    assert fbjax.load(tmp_path / "m").sort([2, 1]) == [1, 2]

@@ -19,9 +19,11 @@ def load_through_cache(
     open_source: Callable[[], Source],
     data_dir: str | Path | None,
     divide: Callable[[Mapping[str, ImageSet]], Division] = divide_published,
+    private: bool = False,
 ) -> ImageData:
     """`open_cache` for classification."""
-    splits, metadata = open_cache((source_state, framing), framing.size, open_source, data_dir)
+    state = (source_state, framing)
+    splits, metadata = open_cache(state, framing.size, open_source, data_dir, private)
     train, test, validation, undivided, left_out = divide(splits)
     taxonomy = Taxonomy(**metadata["taxonomy"])
     identity = fingerprint(metadata, taxonomy.class_names, taxonomy.group_names, taxonomy.parents)

@@ -12,6 +12,7 @@ from fbjax.classification.datasets.folders import load_folders
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.layout import list_class_folders
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
+from fbjax.data.array_cache import reader_version
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat
@@ -145,4 +146,4 @@ def load_cars(
         return Source(body_taxonomy(names), {k: _read(v, framing, crop) for k, v in splits.items()})
 
     state = (names, splits, crop, [file_state(car.path) for car in cars])
-    return load_through_cache(_NAME, state, framing, open_source, data_dir)
+    return load_through_cache(_NAME, (state, reader_version()), framing, open_source, data_dir)

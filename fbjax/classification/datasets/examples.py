@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fbjax.classification.datasets.csv_table import fold
 from fbjax.classification.datasets.labels_file import list_from_labels
 from fbjax.classification.datasets.layout import (
     check_source,
     list_class_folders,
     without_validation,
 )
+from fbjax.classification.datasets.table import fold
 from fbjax.data.array_cache import image_key
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name
 from fbjax.data.inputs import Images, each_item, read_items, readable, with_thumbnail
-from fbjax.errors import DataError, printable, some_of
+from fbjax.errors import DataError, some_of
 from fbjax.paths import local_path
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _say_of_others(names: Sequence[str]) -> None:
         _log.warning(
             "The model has no class %s, so those images count as right only if it calls them "
             "unknown.",
-            printable(some_of(names)),
+            some_of(names),
         )
 
 
@@ -94,10 +94,11 @@ def maybe_labelled(files: Iterable[Path], model: "Classifier") -> Examples:
 
 def _of_folder(source: Path, table: str | Path | None, model: "Classifier") -> Examples:
     check_source(source)
+    classes = model.class_names
     if not table and (test := without_validation(source)) != source:
         _log.info("%s has several splits. Its test images are used.", source)
         source = test
-    listing = list_from_labels(source, table, False) if table else list_class_folders(source)
+    listing = list_from_labels(source, table, classes) if table else list_class_folders(source)
     splits = [x for x in ("test", "validation", "train") if listing.files.get(x)]
     if not splits:
         raise DataError(
@@ -109,12 +110,12 @@ def _of_folder(source: Path, table: str | Path | None, model: "Classifier") -> E
     for line in listing.left_out:
         _log.warning("Left out: %s", line)
 
-    files, classes = listing.files[splits[0]], model.class_names
+    files = listing.files[splits[0]]
     counts = collections.Counter(file.name for file in files)
     known, indices = _find_classes(counts, classes), {str(i): i for i in range(len(classes))}
-    if table and not known and counts.keys() <= indices.keys():
+    if table and not known and {*map(fold, counts)} <= indices.keys():
         _log.info("The labels in %s are read as the classes' indices, counted from 0.", table)
-        known = indices
+        known = {name: indices[fold(name)] for name in counts}
     if model.runtime.knows_unknown:
         _say_of_others([name for name in counts if name not in known])
         known = dict.fromkeys(counts, OTHER) | known
@@ -139,7 +140,7 @@ def _indices(labels: Any, model: "Classifier") -> list[int]:
     index |= {display_name(name): i for i, name in enumerate(classes)}
     given = [display_name(x) if isinstance(x, str) else x for x in np.asarray(labels, object).flat]
     if unknown := [label for label in given if label not in index]:
-        raise DataError(f"The label {unknown[0]!r} is not one of this model's classes.")
+        raise DataError(f"The label '{unknown[0]}' is not one of this model's classes.")
     return [index[label] for label in given]
 
 

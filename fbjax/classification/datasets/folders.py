@@ -5,13 +5,13 @@ import logging
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
 from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
-from fbjax.classification.datasets.csv_table import fold
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.labels_file import list_from_labels
 from fbjax.classification.datasets.layout import (
@@ -23,9 +23,11 @@ from fbjax.classification.datasets.layout import (
 )
 from fbjax.classification.datasets.photo_cache import load_photos
 from fbjax.classification.datasets.splits import divide_files
+from fbjax.classification.datasets.table import fold
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
+from fbjax.data.array_cache import reader_version
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name, read_bytes, skippable
 from fbjax.data.inputs import with_thumbnail
@@ -34,7 +36,6 @@ from fbjax.errors import DataError, printable, some_of
 from fbjax.paths import local_path
 
 _log = logging.getLogger(__name__)
-_READER = 2  # Raise it when a file comes to give other pixels, so that no old cache is used.
 Files = Mapping[str, list[LabelledFile]]
 
 
@@ -60,12 +61,13 @@ def _taxonomy_of(source: Path, files: Files) -> Taxonomy:
 
 
 def _warn_of_twins(names: Iterable[str], kind: str) -> None:
-    first: dict[str, str] = {}
+    first: dict[str | Decimal, str] = {}
     for name in names:
-        if (twin := first.setdefault(re.sub("[ .-]", "", fold(name)), name)) != name:
-            _log.warning(
-                "Warning: %r and %r are two %s. If they are one, merge them.", twin, name, kind
-            )
+        is_number = re.fullmatch(r"[-+]?\d+(\.\d+)?(e[-+]?\d+)?", key := fold(name))
+        twin = first.setdefault(Decimal(key) if is_number else re.sub("[ .-]", "", key), name)
+        if twin != name:
+            both = printable(f"'{twin}' and '{name}'")
+            _log.warning("Warning: %s are two %s. If they are one, merge them.", both, kind)
 
 
 def _rows(files: Iterable[tuple[Path, int]], framing: Framing) -> Iterator:
@@ -98,7 +100,7 @@ def load_folders(
       data_dir: The TFDS cache.
       stretch: Stretch each whole image to the square instead.
       pretrained: Prepare the images as its backbone expects, and ignore `image_size`.
-      labels: A CSV file of file and class, for images that are not in class folders.
+      labels: A CSV, text or JSON file of file and class, for images that are not in class folders.
     """
     framing = choose_framing(image_size, stretch, pretrained)
     check_source(source := local_path(source))
@@ -116,15 +118,15 @@ def load_folders(
     else:
         state = {split: [(file_state(x), y) for x, y in found] for split, found in listed.items()}
         rows = Source(classes, {split: _rows(found, framing) for split, found in listed.items()})
-        key = (state, classes, _READER)
-        data = load_through_cache(name, key, framing, lambda: rows, data_dir, divide_files)
+        key = (state, classes, reader_version())
+        data = load_through_cache(name, key, framing, lambda: rows, data_dir, divide_files, True)
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
     if small := data.small_classes():
         _log.warning(
             "Warning: these classes have too few different images to learn or to score: %s. Give "
             "each 10 or more.",
-            printable(some_of(small, 20)),
+            some_of(small, 20),
         )
     data = data.regrouped(grouped) if grouped else data
     return dataclasses.replace(data, skipped=(*data.skipped, *left_out))

@@ -1,28 +1,40 @@
-"""Reading a CSV file of image files and their classes, as Kaggle's data sets have."""
+"""Reading a table of image files and their classes, as data sets and labelling tools give it."""
 
 import collections
 import re
-from collections.abc import Iterator
+import urllib.parse
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from fbjax.classification.datasets.csv_table import Column, Table, fold, read_table
 from fbjax.classification.datasets.layout import SPLIT_WORDS, LabelledFile, Listing, find_splits
-from fbjax.data.image_files import display_name, find_images, is_image_name
+from fbjax.classification.datasets.table import Table, fold, read_table
+from fbjax.classification.datasets.table_files import Column, readings
+from fbjax.data.folder_tree import describe_others, find_files
+from fbjax.data.image_files import display_name, is_image, is_image_name
 from fbjax.errors import DataError, some_of
+from fbjax.paths import local_path
 
 MAX_MEGABYTES = 100
 _PATH_WORDS = ("file", "filename", "fname", "filepath", "filepaths", "path")
 _FILE_WORDS = (*_PATH_WORDS, "image", "img", "photo")
 _CLASS_WORDS = ("class", "classes", "classname", "label", "labels")
 _MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL")  # As R, Excel and databases write a gap.
-_LIKELY_WORDS = ("category", "target", "species", "breed")
+_LIKELY_WORDS = ("category", "target", "species", "breed", "choice")
+# Label Studio puts this before the name of a file that is uploaded, or the path of a local one.
+_LABEL_STUDIO = re.compile(r".*/data/(upload/\d+/([0-9a-f]{8}-)?|local-files/\?d=)")
 
 
 class _Files:
     """Finds a file by the end of its path, with or without its extension."""
 
-    def __init__(self, source: Path):
-        self.paths, top = list(find_images(source)), display_name(source.resolve().name)
+    def __init__(self, source: Path, labels: Path):
+        self.paths, self.others = list[Path](), list[Path]()
+        for path in find_files(source):
+            (self.paths if is_image(path) else self.others).append(path)
+        self.others = [path for path in self.others if path.resolve() != labels.resolve()]
+        top, beside = display_name(source.resolve().name), labels.absolute().parent.resolve()
+        inside = beside.is_relative_to(source.resolve())
+        self._beside = beside.relative_to(source.resolve()).as_posix() if inside else ""
         self._whole: dict[str, Path] = {}
         self._by_ending: dict[str, list[Path]] = collections.defaultdict(list)
         for path in self.paths:
@@ -38,9 +50,16 @@ class _Files:
         self._anchored |= {x: path for x, path in self._whole.items() if "/" in x}
 
     def matches(self, cell: str) -> list[Path]:
+        if (found := self._matches(cell)) or not (_LABEL_STUDIO.match(cell) or "://" in cell):
+            return found
+        path = urllib.parse.unquote(_LABEL_STUDIO.sub("", cell).partition("?")[0])
+        return self._matches(path) or self._matches(path.replace("_", " "))
+
+    def _matches(self, cell: str) -> list[Path]:
         parts = [x for x in re.split(r"[/\\]", display_name(cell)) if x not in ("", ".")]
-        if (name := "/".join(parts)) in self._whole:
-            return [self._whole[name]]
+        for whole in (name := "/".join(parts), display_name(f"{self._beside}/{name}")):
+            if whole in self._whole:
+                return [self._whole[whole]]
         endings = ("/".join(parts[start:]) for start in range(len(parts))[-16:])
         anchored = next((self._anchored[x] for x in endings if x in self._anchored), None)
         return [anchored] if anchored else self._by_ending.get(name.casefold(), [])
@@ -71,16 +90,54 @@ def _unlisted(paths: list[Path], labels: str | Path) -> Iterator[str]:
         yield f"{labels} gives no labels for {some_of(names)} in {folder}."
 
 
-def list_from_labels(source: Path, labels: str | Path, to_train: bool = True) -> Listing:
-    """The images below `source` that the file labels. A column or the folders give their splits."""
-    files = _Files(source)
+def _names_no_image(source: Path, labels: str | Path, paths: list[Path]) -> DataError:
+    """Shows the cell that is most like a file's name, beside a real one."""
+    sheets = next((x for x in readings(labels, MAX_MEGABYTES) if x), [])
+    cells = (cell for sheet in sheets for column in sheet for cell in column.values())
+    cell = min((x for x in cells if is_image_name(Path(x))), key=lambda x: "," in x, default="")
+    start = f"{labels} names none of the {len(paths):,} images in {source}."
+    if not (cell and paths):
+        return DataError(f"{start} It needs a column of files, and a column of classes.")
+    real = next((x for x in paths if cell.endswith(x.name)), paths[0]).relative_to(source)
+    return DataError(
+        f"{start} It has '{cell[-200:]}', and the folder has '{real}'. Write each file in that "
+        "way, or give the folder that the table describes."
+    )
+
+
+def _single_classes(
+    classes: Mapping[int, str], labels: str | Path, known: Collection[str]
+) -> dict[int, str]:
+    """With 1.0 spelt as 1 if both occur. A cell that joins two of the classes is refused."""
+    names = set(classes.values()) - {*_MISSING}
+    folded, allowed = set(map(fold, [*names, *known])) - {""}, set(map(fold, known))
+    for name in sorted(name for name in names if fold(name) not in allowed):
+        for between in (r"[][{}:,;|/+&'\"]", r"[][{}:,;|/+&'\"\s]"):
+            parts = [x.strip() for x in re.split(between, name) if fold(x) in folded]
+            is_list = re.search(r"\[.+,.+\]\}?$", name)
+            if (len(set(parts)) > 1 and fold(name) != fold(parts[0])) or is_list:
+                raise DataError(
+                    f"{labels} has the class '{name[:80]}', which joins several classes. Give each "
+                    "image one class. If that is a class of its own, write it with underscores "
+                    "alone between its words."
+                )
+    whole = {x: fold(x) for x in names if re.fullmatch(r"-?\d+", fold(x)) and fold(x) in names}
+    return {row: whole.get(name, name) for row, name in classes.items()}
+
+
+def list_from_labels(source: Path, labels: str | Path, known: Collection[str] = ()) -> Listing:
+    """The images below `source` that the file labels. A column or the folders give their splits.
+
+    Args:
+      known: The classes of a model, if the images are to test it and not to train one.
+    """
+    files = _Files(source, local_path(labels))
     if not (table := read_table(labels, MAX_MEGABYTES, files.find, "file", _FILE_WORDS)):
-        raise DataError(
-            f"{labels} names none of the {len(files.paths):,} images in {source}. It needs a "
-            "column of file names or paths, and a column of classes."
-        )
+        raise _names_no_image(source, labels, files.paths)
     table, splits = _take_split_column(table)
     classes = table.values(files.find, "class", _CLASS_WORDS, _LIKELY_WORDS)
+    rows = (row for row in classes if files.find(table.keys.get(row, "")))
+    classes = _single_classes({row: classes[row] for row in rows}, labels, known)
     roots = {root: split for split, found in find_splits(source).items() for root in found}
 
     chosen: dict[Path, tuple[str, str]] = {}
@@ -105,9 +162,9 @@ def list_from_labels(source: Path, labels: str | Path, to_train: bool = True) ->
     for path in (path for path in files.paths if path in chosen):
         name, split = chosen[path]
         listed.setdefault(split, []).append(LabelledFile(path, name))
-    if (count := len({file.name for file in listed["train"]})) < 2 and to_train:
+    if (count := len({file.name for file in listed["train"]})) < 2 and not known:
         raise DataError(f"{labels} gives {count} classes for the training images, and needs two.")
     left_out = list(_unlisted([path for path in files.paths if path not in chosen], labels))
     if absent:
         left_out.append(f"{labels} names files that are not in {source}: {some_of(absent)}.")
-    return Listing(listed, left_out)
+    return Listing(listed, left_out + describe_others(files.others))

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fbjax.data.image_files import display_name, find_images, is_image_name, visible_entries
-from fbjax.errors import DataError
+from fbjax.data.folder_tree import describe_others, find_files, find_images, visible_entries
+from fbjax.data.image_files import display_name, is_image
+from fbjax.errors import DataError, some_of
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -14,7 +15,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
 }
 LAYOUT = "Use CLASS/ or GROUP/CLASS/ folders, with or without train/ and test/ above them."
-_FLAT = "If the classes are in a CSV file, pass it as --labels."
+_FLAT = "If a CSV, text or JSON file gives the classes, pass it as --labels."
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
@@ -95,24 +96,16 @@ def _labelled_files(above: dict[Path, tuple[str, ...]]) -> Iterator[LabelledFile
             yield LabelledFile(path, parts[-1], parts[0] if len(parts) == 2 else None)
 
 
-def _broken_links(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """A link that is named like an image is left to the reader, which names it and goes on."""
-    above |= {folder.resolve()}
-    for path in visible_entries(folder):
-        if path.is_dir():
-            yield from _broken_links(path, above) if path.resolve() not in above else ()
-        elif not is_image_name(path) and path.is_symlink() and not path.exists():
-            yield path
-
-
 def check_source(source: Path) -> None:
     """Refuses what is no folder, or may have lost a class or a split to a drive that has gone."""
     if source.is_file():
         remedy = "Unpack it, and give" if source.suffix.lower() in _ARCHIVES else "Give"
         raise DataError(f"{source} is a file. {remedy} the folder that holds the images.")
-    if broken := [f"{path} -> {path.readlink()}" for path in _broken_links(source)]:
+    # A link that is named like an image is left to the reader, which names it and goes on.
+    gone = (x for x in find_files(source) if x.is_symlink() and not (x.exists() or is_image(x)))
+    if broken := [f"{path} -> {path.readlink()}" for path in gone]:
         raise DataError(
-            f"These links lead nowhere: {', '.join(broken)}. Connect their drive, or remove them."
+            f"These links lead nowhere: {some_of(broken)}. Connect their drive, or remove them."
         )
 
 
@@ -135,7 +128,7 @@ def _left_out(folder: Path, roots: Sequence[Path], used: set[Path]) -> Iterator[
             inside = any(root in path.parents for root in roots)
             cause = "holds no image of a known type" if inside else "is neither train nor test"
             yield f"The folder {shown} {cause}."
-        elif is_image_name(path):
+        elif is_image(path):
             yield f"{shown} is in no class's folder."
 
 
@@ -159,4 +152,5 @@ def list_class_folders(source: Path) -> Listing:
     used = {file.path for found in files.values() for file in found}
     used |= {above for path in used for above in path.parents}
     roots = [root for found in splits.values() for root in found]
-    return Listing(files, list(_left_out(source, roots, used)))
+    others = [path for path in find_files(source) if not is_image(path)]
+    return Listing(files, [*_left_out(source, roots, used), *describe_others(others)])

@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tqdm
 
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.splits import divide_files
 from fbjax.classification.taxonomy import Taxonomy
-from fbjax.data.array_cache import ArrayCache, content_key
+from fbjax.data.array_cache import ArrayCache, content_key, reader_version
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import read_bytes, skippable
 from fbjax.data.image_set import ImageSet
 from fbjax.data.inputs import with_thumbnail
-from fbjax.data.thumbnails import SIDE
 from fbjax.errors import DataError
+from fbjax.progress import with_progress
 
 _SQUARE, _THUMBNAIL = range(2)
 
@@ -29,7 +28,8 @@ def _cached_split(
     files: Iterable[tuple[Path, int]], framing: Framing, data_dir: Any, skipped: list[str]
 ) -> tuple[ImageSet, list[str]]:
     """The files that can be read, and their keys."""
-    caches = [ArrayCache(data_dir, "fbjax_photos", x) for x in (framing, (framing, SIDE))]
+    recipes = ((framing, form, reader_version()) for form in (_SQUARE, _THUMBNAIL))
+    caches = [ArrayCache(data_dir, "fbjax_photos", recipe) for recipe in recipes]
 
     def pixels(path: Path, key: str, form: int = _SQUARE) -> np.ndarray:
         if (image := caches[form].get(key)) is not None:
@@ -73,7 +73,7 @@ def load_photos(
     """`files` has the path and the label of each photo of 'train', and of any other split."""
     splits, contents, skipped = {}, [ascii((taxonomy, framing))], list[str]()
     for split, listed in files.items():
-        shown = tqdm.tqdm(listed, f"Reading {split}", unit=" photos", disable=None, leave=False)
+        shown = with_progress(listed, f"Reading {split}", "photos")
         splits[split], keys = _cached_split(shown, framing, data_dir, skipped)
         if not keys:
             raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")

@@ -14,7 +14,7 @@ from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
-from fbjax.data.array_cache import cache_folder
+from fbjax.data.array_cache import cache_folder, reader_version
 from fbjax.data.framing import Framing
 from fbjax.data.records import Source, file_state, reading_cache
 from fbjax.errors import DataError
@@ -95,5 +95,5 @@ def load_prepared(
         return Source(classes, rows)
 
     state = [file_state(path) for path in sorted(folder.iterdir())]
-    data = load_through_cache(name, state, framing, open_source, data_dir)
+    data = load_through_cache(name, (state, reader_version()), framing, open_source, data_dir)
     return data.regrouped(grouped) if grouped else data

@@ -10,7 +10,7 @@ import numpy as np
 from fbjax.data.image_files import display_name
 from fbjax.data.image_set import ImageSet, class_members, hold_out, image_keys
 from fbjax.data.near_copies import group_copies
-from fbjax.errors import printable, some_of
+from fbjax.errors import some_of
 
 _log = logging.getLogger(__name__)
 _TEST_FRACTION = 0.15
@@ -36,7 +36,7 @@ def divide_published(splits: Mapping[str, ImageSet]) -> Division:
 
 def _in_two_classes(groups: np.ndarray, labels: np.ndarray, files: np.ndarray) -> Iterator[str]:
     for position in np.flatnonzero(labels != labels[groups]):
-        yield printable(display_name(f"{files[groups[position]]} and {files[position]}"))
+        yield display_name(f"{files[groups[position]]} and {files[position]}")
 
 
 def divide_files(splits: Mapping[str, ImageSet]) -> Division:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from fbjax.classification.datasets.csv_table import fold, read_table
+from fbjax.classification.datasets.table import fold, read_table
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.errors import DataError, some_of
 

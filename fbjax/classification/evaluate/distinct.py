@@ -9,6 +9,7 @@ from fbjax.classification.datasets.examples import Examples
 from fbjax.classification.evaluate.predictions import Predictions, predict_examples
 from fbjax.data.near_copies import group_copies
 from fbjax.errors import DataError, some_of
+from fbjax.progress import with_progress
 
 if TYPE_CHECKING:
     from fbjax.classification.classifier import Classifier
@@ -36,7 +37,8 @@ class Distinct(NamedTuple):
 
 def predict_distinct(model: "Classifier", source: Examples) -> Distinct:
     """Runs every iteration, and says what it leaves out."""
-    found, examples = predict_examples(model.runtime, model.taxonomy, source.each)
+    each = with_progress(source.each, "Scoring", "images")
+    found, examples = predict_examples(model.runtime, model.taxonomy, each)
     if not found:
         raise DataError(f"There is no image to use. {some_of(source.skipped, 1)}".strip())
     keys = np.array([example.key for example in examples], np.uint64)

@@ -9,17 +9,10 @@ from fbjax.classification.saved import pack_calibration, unpack_calibration
 from fbjax.errors import require
 from fbjax.paths import local_path
 from fbjax.storage.bundles import is_bundle, require_replaceable, write_model
-from fbjax.storage.files import REPLACED
-from fbjax.storage.locks import RUN_LOCK, locked
-from fbjax.storage.models import is_shipped, load_as, locate, read_model
+from fbjax.storage.locks import lock_of_model, locked
+from fbjax.storage.models import is_shipped, load_as, locate, put_back, read_model
 
 _PREVIOUS = "previous_calibration"
-
-
-def _lock_of(folder: Path) -> Path:
-    """In a run's folder, this is the lock that training holds."""
-    in_run = folder.name == "model" and (folder.parent / "settings.json").exists()
-    return folder.with_name(RUN_LOCK if in_run else f".{folder.name}.lock")
 
 
 @contextlib.contextmanager
@@ -33,10 +26,11 @@ def updating(name: str, out: str = "", undo: bool = False) -> Iterator[tuple[Cla
     """
     folder = locate(name)
     require(out or not is_shipped(folder), f"{name} is part of fbjax. Give --out, for your copy.")
-    target = local_path(out) if out else Path(str(folder).removesuffix(REPLACED))
+    target = local_path(out) if out else folder
     require(not is_shipped(target), f"{target} is part of fbjax. Choose another --out.")
-    require_replaceable(target)
-    with locked(_lock_of(target.resolve()), f"Another command is writing {target}. Let it end."):
+    with locked(lock_of_model(target), f"Another command is writing {target}. Let it end."):
+        put_back(target)
+        require_replaceable(target)
         bundle, folder = read_model(name, Classifier)
         model = Classifier._restore(bundle, folder, None)
         if is_bundle(target) and target.resolve() != folder.resolve():

@@ -14,6 +14,7 @@ from fbjax.data.batches import batch_positions
 from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.networks.protocol import StepNetwork, Variables
+from fbjax.progress import with_progress
 from fbjax.training.batch_statistics import count_batches, fresh_statistics
 
 
@@ -65,5 +66,6 @@ def _later_logits(model: Classifier, train: ImageSet, test: ImageSet, size: int)
     def predict(positions: np.ndarray) -> np.ndarray:
         return np.asarray(run(False, refitted, test.read(positions))[0])
 
-    chunks = [call_padded(predict, x, [size]) for x in in_batches(range(len(test)), size)]
+    every = with_progress(range(len(test)), "Scoring with the state off", "images")
+    chunks = [call_padded(predict, x, [size]) for x in in_batches(every, size)]
     return np.concatenate(chunks).swapaxes(0, 1)

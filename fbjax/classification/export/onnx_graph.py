@@ -24,7 +24,7 @@ from fbjax.storage.files import cause_of
 
 # Primitives that only wrap a computation, for the sake of compiling or of gradients.
 _WRAPPERS = ("jit", "remat2", "custom_jvp_call", "custom_vjp_call")
-OPSET = 23
+OPSET, _IR_VERSION = 21, 10  # What `OLDEST_ONNXRUNTIME` reads.
 _LEAST_BYTES = 128  # ONNX Runtime reads a few small arrays before it opens the weights.
 _TOLERANCE = 1e-3  # Of an output's largest value.
 
@@ -125,6 +125,7 @@ def to_graph(
     remedy = "Keep the network to float32 and to common operations."
     try:
         model = _convert(function, inputs, unbatched)
+        model.ir_version = _IR_VERSION
         # An array that passes through unchanged needs a node before it can have a second name.
         for output, name in zip(model.graph.output, outputs, strict=True):
             model.graph.node.append(make_node("Identity", [output.name], [name]))

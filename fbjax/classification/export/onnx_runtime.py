@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from fbjax.early_exit.runtime import Batch, Costs, Look
+from fbjax.errors import FbjaxError
+
+OLDEST_ONNXRUNTIME = (1, 20)
 
 
 def import_onnxruntime() -> Any:
@@ -16,6 +19,12 @@ def import_onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    if tuple(map(int, (found := onnxruntime.__version__).split(".")[:2])) < OLDEST_ONNXRUNTIME:
+        oldest = ".".join(map(str, OLDEST_ONNXRUNTIME))
+        raise FbjaxError(
+            f"This export needs ONNX Runtime {oldest} or later, and this is {found}. Upgrade it: "
+            "pip install -U onnxruntime."
+        )
     return onnxruntime
 
 

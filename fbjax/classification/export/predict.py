@@ -1,75 +1,27 @@
 """Names images with the model in this folder: python predict.py IMAGE_OR_FOLDER...
 
-Each line of output is a file, a confidence and an answer, with tabs between them. fbjax wrote this
-script. It needs only onnxruntime, NumPy and Pillow 10.1 or later. model.json holds its settings,
+From Python, import `Model` from here, and call `Model().classify(file)`.
+
+fbjax wrote this script. It needs only onnxruntime, NumPy and Pillow. model.json holds its settings,
 and fbjax_lite/ is a copy of fbjax's own code for reading images and for early exit.
 """
 
-import math
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parent))  # So that `Model` can be imported from anywhere.
-from fbjax.classification.answers import Answers, answer_in_parts, in_words
-from fbjax.classification.export.onnx_runtime import OnnxRuntime
-from fbjax.classification.taxonomy import Taxonomy
-from fbjax.data.framing import Framing
-from fbjax.data.image_files import expand_folders
-from fbjax.early_exit.rules import Policy
-from fbjax.errors import DataError, printable
-from fbjax.storage.migrations import restore_taxonomy
+HERE = Path(__file__).resolve().parent
+NEW = HERE / ".fbjax-export" / "new"  # An export that was cut off left its new files here.
+sys.path.append(str(NEW if NEW.exists() else HERE))
+
+from fbjax.classification.export.standalone import Exported, main  # noqa: E402
 
 
-class Model:
+class Model(Exported):
     """Load it once, and call `classify` for each file."""
 
-    def __init__(self, folder: str | Path = Path(__file__).parent):
-        self.runtime = OnnxRuntime(Path(folder).absolute())
-        self.facts = facts = self.runtime.facts
-        options = {name: facts[name] for name in ("stretch", "window", "resample")}
-        self.framing = Framing(size=facts["image_size"], **options)
-        classes = {name: facts[name] for name in ("class_names", "group_names", "parents")}
-        self.taxonomy = restore_taxonomy(Taxonomy, classes)
-        stop_at = math.inf if facts["stop_at"] is None else facts["stop_at"]
-        run = tuple(t - 1 for t in facts["run"])
-        self.policy = Policy(run, stop_at, facts["answer_at"], facts["unknown_rate"])
-        for iteration in self.policy.iterations:
-            self.runtime.graph(iteration)  # Now, so that no photo waits for it.
-
-    def answer(self, file: str | Path) -> Answers:
-        """As fbjax's own `classify` gives it. An unreadable file is a `ValueError`."""
-        images = [self.framing.read(file)]
-        (answers,) = answer_in_parts(self.runtime, images, self.taxonomy, self.policy)
-        return answers
-
-    def classify(self, file: str | Path) -> tuple[str | None, float]:
-        """A class, a group or None, and its probability."""
-        answers = self.answer(file)
-        return answers.names[0], float(answers.confidences[0])
-
-
-def _one_line(text: object) -> str:
-    return printable(str(text)).encode(errors="backslashreplace").decode()
-
-
-def main(arguments: list[str]) -> int:
-    """Fails if any file could not be read."""
-    if not arguments or arguments[0] in ("-h", "--help"):
-        print(__doc__)
-        return 0 if arguments else 2
-    model, skipped = Model(), list[str]()
-    for file in expand_folders(arguments, skipped):
-        try:
-            found = model.answer(file)
-        except DataError as error:
-            skipped.append(str(error))
-            continue
-        answer = _one_line(in_words(found.names[0], found.levels[0]))
-        print(_one_line(file), f"{found.confidences[0]:.4f}", answer, sep="\t", flush=True)
-    for message in skipped:
-        print("Skipped:", _one_line(message), file=sys.stderr)
-    return 1 if skipped else 0
+    def __init__(self, folder: str | Path | None = None):
+        super().__init__(folder or (NEW if NEW.exists() else HERE))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(Model, sys.argv[1:]))

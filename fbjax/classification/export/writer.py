@@ -1,11 +1,10 @@
 """A classifier as ONNX files, with a script that runs them one iteration at a time."""
 
-import contextlib
 import functools
 import logging
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,16 +13,14 @@ import jax.extend
 import numpy as np
 
 from fbjax.classification.classifier import Classifier
+from fbjax.classification.export.folder import require_free, write_export
 from fbjax.classification.export.onnx_graph import OPSET, SharedWeights, add_ignored_input, to_graph
-from fbjax.data.array_cache import content_key
 from fbjax.early_exit.promises import backs_early_exit, calibration_needed
 from fbjax.early_exit.request import UNKNOWN_RATE, Request
-from fbjax.errors import StorageError, require
+from fbjax.errors import require
 from fbjax.networks.protocol import distinct_steps, predict_step
 from fbjax.paths import local_path
 from fbjax.runtime import tuned_jit
-from fbjax.storage.bundles import DamagedError, read_json, to_json
-from fbjax.storage.files import replacing, write_synced
 
 _log = logging.getLogger(__name__)
 _SCRIPT = Path(__file__).with_name("predict.py")
@@ -45,45 +42,10 @@ def _sources() -> dict[str, bytes]:
     return {name: text.replace("from fbjax.", f"from {_LITE}.").encode() for name, text in sources}
 
 
-def _earlier_graphs(folder: Path, sources: Mapping[str, bytes]) -> list[str]:
-    """Those of an export that is already there. Whatever else is in the way is an error."""
-    in_the_way = f"Exporting to {folder} would overwrite %s. Move that, or choose another folder."
-    facts: dict[str, Any] = {"graphs": [], "sources": {}}
-    try:
-        if folder.is_file() or (folder / "model.json").exists():
-            facts = read_json(folder / "model.json")
-        count, written = len(facts["graphs"]), facts["sources"]
-    except (DamagedError, KeyError):
-        raise StorageError(in_the_way % "something else") from None
-    for name in (name for name in sources if (folder / name).exists()):
-        ours = (written.get(name), content_key(sources[name]))
-        if content_key((folder / name).read_bytes()) not in ours:
-            raise StorageError(in_the_way % f"a {name} of your own")
-    if (folder / _WEIGHTS).exists() and not (
-        "weights" in facts or (folder / "predict.py").exists()
-    ):
-        raise StorageError(in_the_way % f"another {_WEIGHTS}")
-    return list(map(_graph_name, range(count)))
-
-
-def _graph_name(index: int) -> str:
-    return f"iteration{index + 1}.onnx"
-
-
-def _replace_files(folder: Path, files: dict[str, bytes], earlier: list[str]) -> None:
-    """Writes every new file before any earlier one goes, so that a full disk loses nothing."""
-    with contextlib.ExitStack() as renames:  # They happen at its end, the last file's first.
-        for name, content in reversed(files.items()):
-            write_synced(renames.enter_context(replacing(folder / name)), content)
-        for name in ("model.json", *earlier):  # It must never list a mixture.
-            (folder / name).unlink(missing_ok=True)
-
-
-def _graphs(model: Classifier) -> Iterator[Any]:
-    """One graph for each distinct step. The state is the images and the carry."""
+def _graphs(model: Classifier, count: int) -> Iterator[Any]:
+    """A graph for each of the distinct steps. The state is the images and the carry."""
     network, size = model.network.for_export(), model.pixels.size
     variables = jax.tree.map(jax.numpy.asarray, model.variables)
-    count = distinct_steps(network) if network.iterations > 1 else 1
 
     def step(index: int, state: Any, iteration: Any) -> tuple[jax.Array, Any, Any]:
         images, carry = state if index else (state, None)
@@ -105,6 +67,7 @@ def _graphs(model: Classifier) -> Iterator[Any]:
 
     state: Any = np.random.RandomState(0).randint(0, 256, (1, size, size, 3), np.uint8)
     for index in range(count):
+        _log.info("Converting and checking graph %d of %d.", index + 1, count)
         arrays, structure = jax.tree.flatten(state)
         iteration = np.array([index + 1], np.int32)
         inputs = {"iteration": iteration} if index else {}
@@ -154,9 +117,11 @@ def export_onnx(
             calibration_needed(request),
         )
     sources, weights = _sources(), SharedWeights(_WEIGHTS)
-    earlier = _earlier_graphs(folder, sources)
+    count = distinct_steps(model.network) if model.network.iterations > 1 else 1
+    names = [f"iteration{index + 1}.onnx" for index in range(count)]
+    require_free(folder, sources | dict.fromkeys([_WEIGHTS, *names], b""))  # Before the long wait.
     with jax.default_matmul_precision("highest"):  # As ONNX Runtime computes, on any device.
-        graphs = {_graph_name(i): weights.take_from(x) for i, x in enumerate(_graphs(model))}
+        graphs = dict(zip(names, map(weights.take_from, _graphs(model, count)), strict=True))
     facts = {
         "graphs": list(graphs),
         "weights": _WEIGHTS,
@@ -181,7 +146,5 @@ def export_onnx(
         "class_names": model.class_names,
         "group_names": model.taxonomy.group_names,
         "parents": model.taxonomy.parents,
-        "sources": {name: content_key(source) for name, source in sources.items()},
     }
-    files = {**sources, _WEIGHTS: bytes(weights.content), **graphs}
-    _replace_files(folder, files | {"model.json": to_json(facts).encode()}, earlier)
+    write_export(folder, {**sources, _WEIGHTS: bytes(weights.content), **graphs}, facts)

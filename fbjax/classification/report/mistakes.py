@@ -12,6 +12,7 @@ from PIL import Image
 from fbjax.classification.evaluate.predictions import class_scores, confusions
 from fbjax.classification.report.text import classes_table, confusions_table
 from fbjax.data.image_files import display_name
+from fbjax.errors import printable
 from fbjax.report import charts
 from fbjax.report.parts import Gallery, Part, Picture, Table, Thumbnail
 from fbjax.report.saved_run import SavedRun
@@ -63,6 +64,7 @@ def _confusion_matrix(run: SavedRun) -> Picture:
     shown = sorted(map(names.index, [*dict.fromkeys([*confused, *names])][:_MOST_CLASSES]))
     counts = np.array([np.bincount(found[labels == x], minlength=len(names))[shown] for x in shown])
     ticks = [textwrap.shorten(names[x], 22, placeholder="") or names[x][:21] + "…" for x in shown]
+    ticks = list(map(printable, ticks))
     with charts.figure_style():
         axes = (figure := charts.new_figure(5.6, 4.8)).subplots()
         shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)

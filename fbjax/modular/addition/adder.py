@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fbjax.errors import DataError, require
+from fbjax.forks import require_unforked
 from fbjax.modular.addition.problem import BLANK, Board, addition_problem, most_steps
 from fbjax.modular.agent import everything, record_one
 from fbjax.modular.trained import TrainedAgent
@@ -42,6 +43,7 @@ def _digits(value: Any, longest: int) -> list[int]:
 
 def _start(operands: tuple[int, int], longest: int) -> tuple[Board, int]:
     """The first board, and the step limit."""
+    require_unforked()
     rows = [_digits(operand, longest) for operand in operands]
     room = 1 << max(*map(len, rows), 7).bit_length()  # Padding saves compiling.
     upper, lower = (jnp.array(row + [BLANK] * (room + 2 - len(row))) for row in rows)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fbjax.errors import DataError, require
+from fbjax.forks import require_unforked
 from fbjax.modular.agent import Agent, everything, record_one
 from fbjax.modular.problem import Problem
 from fbjax.modular.sorting import local, recurrent
@@ -86,6 +87,7 @@ class Sorter(TrainedAgent):
 
     def _start(self, digits: list[int]) -> tuple[Any, int]:
         """The first representation, and the step limit."""
+        require_unforked()
         room = max(len(digits), self.trained_length)
         if self.design == "local":
             room = 1 << (room - 1).bit_length()  # Padding is free here, and saves compiling.

@@ -1,7 +1,6 @@
 """Reading a `transformers` or `timm` checkpoint: JSON and safetensors, and never code."""
 
 import json
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,23 +12,12 @@ from fbjax.errors import SettingsError, StorageError, require
 from fbjax.networks.backbones.family import BackboneConfig
 from fbjax.networks.backbones.hub import find_file
 from fbjax.networks.backbones.multiscale import MultiScaleConfig, head_params
+from fbjax.networks.backbones.preprocessing import Preprocessing, of_timm, of_transformers
 from fbjax.networks.registry import BACKBONE, families
 from fbjax.storage.arrays import flatten_by_name
 from fbjax.storage.files import cause_of
 
-_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By Pillow's numbers.
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, ZeroDivisionError)
-
-
-class Preprocessing(NamedTuple):
-    """What a backbone expects of its input. `PixelFormat` explains the fields."""
-
-    size: int
-    window: int
-    stretch: bool
-    resample: str
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
 
 
 class Backbone(NamedTuple):
@@ -72,42 +60,14 @@ def _describe(checkpoint: str, revision: str | None) -> tuple[type[BackboneConfi
     )
 
 
-def _to_255(values: Any) -> tuple[float, ...]:
-    return tuple((255 * np.broadcast_to(values, 3)).round(4).tolist())
-
-
-def _timm_preprocessing(given: Mapping[str, Any]) -> Preprocessing:
-    window, stretch = given["input_size"][-1], given.get("crop_mode") == "squash"
-    size = int(window / given["crop_pct"])
-    statistics = _to_255(given["mean"]), _to_255(given["std"])
-    return Preprocessing(size, window, stretch, given["interpolation"], *statistics)
-
-
-def _transformers_preprocessing(given: Mapping[str, Any]) -> Preprocessing:
-    def side(size: Any) -> int:
-        if isinstance(size, int):
-            return size
-        require(size.get("height") == size.get("width"), "its images are not square")
-        return size.get("shortest_edge") or size["height"]
-
-    size = side(given["size"])
-    window = side(given["crop_size"]) if given.get("do_center_crop") else size
-    stretch = isinstance(given["size"], int) or not given["size"].get("shortest_edge")
-    normalized = given.get("do_normalize", True)
-    statistics = (given["image_mean"], given["image_std"]) if normalized else (0, 1)
-    resample = _FILTERS[given.get("resample", 2)]
-    return Preprocessing(size, window, stretch, resample, *map(_to_255, statistics))  # type: ignore[arg-type]
-
-
 def read_preprocessing(checkpoint: str, revision: str | None = None) -> Preprocessing:
     """How the checkpoint's makers prepare an image. `checkpoint` is a folder or a hub name."""
     _, description = _describe(checkpoint, revision)
     try:
         if "architecture" in description:
-            return _timm_preprocessing(description["pretrained_cfg"])
-        return _transformers_preprocessing(
-            _read_json(checkpoint, "preprocessor_config.json", revision)
-        )
+            return of_timm(description["pretrained_cfg"])
+        saved = _read_json(checkpoint, "preprocessor_config.json", revision)
+        return of_transformers(saved, description["model_type"])
     except _MALFORMED as error:
         raise _unsupported(checkpoint, error) from error
 

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -63,8 +65,7 @@ def test_files_without_rows_and_rows_without_files_are_named(read):
     ("text", "cause"),
     [
         (table("file,animal,colour\n", "{file},{name},c{i}"), "the class .'animal', 'colour'"),
-        ("id,healthy,rust\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,0,0", "several columns"),
-        ("id,healthy,rust\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,0,1", "several columns"),
+        ('{"file": "0.jpg", "label": "a"}\n{"file": ', "not a list of JSON objects"),
         ("0.jpg,a\n1.jpg,b\n0.jpg,b", "0.jpg twice"),
         ("file,label\n0.jpg,\n1.jpg,", "gives 0 classes"),
         ("file,finding,label_source\n0.jpg,a,x\n1.jpg,b,x\n2.jpg,a,y", "several columns"),
@@ -96,3 +97,98 @@ def test_each_image_gets_its_label(tmp_path):
         for image, label in zip(split.read(np.arange(len(split))), split.labels, strict=True)
     }
     assert found == {bytes(image): label for image, label in zip(*tiny.images(48, 0), strict=True)}
+
+
+ROWS = list(zip(FILES, CLASSES, strict=True))
+NAMES = ("chèvre", "dog", "van")
+RECORDS = [{"file_name": file, "label": name} for file, name in ROWS]
+
+
+def one_hot(yes, no, between=","):
+    rows = ([file, *(yes if x == name else no for x in NAMES)] for file, name in ROWS)
+    return "\n".join(map(between.join, [["filename", *NAMES], *rows]))
+
+
+def label_studio(path):
+    header = "annotation_id,annotator,choice,created_at,id,image,lead_time\n"
+    return table(header, "1{i},1,{name},2024-02-08T10:0{i}:00Z,1{i}," + path + ",2.{i}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        one_hot("1", "0", ", "),
+        one_hot("1.0", "0.0"),
+        one_hot("TRUE", "FALSE", ";"),
+        one_hot("x", ""),
+        one_hot("1", "0", " "),
+        label_studio("/data/upload/3/0a1b2c3d-{i}.jpg"),
+        label_studio("/data/local-files/?d=my%20photos/pets/{file}"),
+        label_studio("https://example.org/{file}?signature=1"),
+        table("", "{file} {name}"),
+        table("path  class\n", "{file}   {name} "),
+        table("# Classes first\n", "{name} {i}"),
+        "\n".join(map(json.dumps, RECORDS)),
+        json.dumps(RECORDS, indent=2),
+        json.dumps([{"image": file, "labels": [name], "size": None} for file, name in ROWS]),
+        json.dumps(dict(ROWS)),
+    ],
+)
+def test_files_as_tools_write_them(read, text):
+    assert read(text) == (EXPECTED, [])
+
+
+def test_the_names_in_a_list_may_hold_spaces(read, tmp_path):
+    (tmp_path / "pets/train/1.jpg").rename(tmp_path / "pets/train/my dog.jpg")
+    files, _ = read("0.jpg cat\nmy dog.jpg golden retriever\n2.jpg tabby kitten")
+    assert files == {"train": [("0", "cat"), ("2", "tabby kitten"), ("my dog", "golden retriever")]}
+
+
+def test_a_path_may_start_at_the_files_own_folder(read, tmp_path):
+    (tmp_path / "pets/test/0.jpg").touch()
+    (labels := tmp_path / "pets/train/metadata.jsonl").write_text('{"0.jpg": "a", "1.jpg": "b"}')
+    files, _ = list_from_labels(tmp_path / "pets", labels)
+    assert [x.path.parent.name for x in files["train"]] == ["train"] * 2
+
+
+def test_a_number_is_one_class_however_it_is_spelt(read):
+    assert read("0.jpg,1\n1.jpg,2.0\n2.jpg,1.0")[0]["train"] == [
+        ("0", "1"),
+        ("1", "2.0"),
+        ("2", "1"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "change", "classes"),
+    [
+        ("0.jpg,cat\n1.jpg,dog\n2.jpg,cat dog", "'cat dog', which joins", "cat dog>cat_dog", 3),
+        ("0.jpg,a b\n1.jpg,c\n2.jpg,c|a b", "joins several", "c|a b>c", 2),
+        ("0.jpg 0\n1.jpg 1\n2.jpg 0 1", "joins several", "0 1>1", 2),
+        ('{"0.jpg": ["a"], "1.jpg": ["b"], "2.jpg": ["c", "d"]}', "joins", ', "d">', 3),
+        ("id,a,b\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,1,1", "marks 2.jpg as a, b", "1,1>1,0", 2),
+        ("id,a,b\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,1,1", "head it 'class'", ",b>,class", 2),
+        ("id,a,b\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,0,0", "no class for 2.jpg", "2.jpg,0,0>", 2),
+        ("id,a,b,c\n0.jpg,1,0,0\n1.jpg,0,1,0\n2.jpg,0,0,0", "Add a col", ",0,0,0>,0,0,1", 3),
+        ("id,a,b,site\n0.jpg,1,0,n\n1.jpg,0,1,n\n2.jpg,0,1,s", "'a/b/...'", "site>class", 2),
+        ("/x/0.jpg,a\n/x/1.jpg,b", "'/x/0.jpg', and the folder has 'train/0.jpg'", "/x/>train/", 2),
+    ],
+)
+def test_the_advice_on_a_doubtful_file_works(read, text, message, change, classes):
+    with pytest.raises(fbjax.DataError, match=message):
+        read(text)
+    files, _ = read(text.replace(*change.split(">")))
+    assert len({name for _, name in files["train"]}) == classes
+
+
+def test_a_class_of_the_model_is_never_taken_for_two(read, tmp_path):
+    (tmp_path / "labels.csv").write_text("0.jpg,hot\n1.jpg,dog\n2.jpg,hot dog")
+    files, _ = list_from_labels(tmp_path / "pets", tmp_path / "labels.csv", ["dog", "hot dog"])
+    assert files["train"][-1].name == "hot dog"
+
+
+def test_folders_of_one_number_draw_a_warning(tmp_path, caplog):
+    fbjax.load_folders(tiny.write_folders(tmp_path, 48, ["1", "01", "1.5", "15"]), 8)
+    assert (
+        caplog.messages[0].startswith("Warning: '01' and '1' are two") and "15'" not in caplog.text
+    )

@@ -12,19 +12,20 @@ import flax.linen as nn
 import jax
 import numpy as np
 import onnx
+import pillow_heif
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 import fbjax
 from fbjax.classification.export import onnx_graph
 from fbjax.data.array_cache import content_key
+from fbjax.data.folder_tree import find_images
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import find_images
 from fbjax.data.pixels import PixelFormat
 from fbjax.networks.custom import from_module
-from tests import exported, tiny
+from tests import exported, profiles, tiny
 from tests.image_forms import SAVERS
 from tests.processes import ROOT, finish, start
 
@@ -106,19 +107,34 @@ def test_the_script_answers_as_classify_does_without_jax(tiny_export, tiny_run, 
     np.testing.assert_allclose(np.float32(confidences), wanted.confidences, atol=1e-3)
 
 
+KINDS = ["RGB JPEG", "CMYK JPEG", "L JPEG", "RGBA PNG", "LA PNG", "P PNG", "1 PNG", "I;16 PNG"]
+KINDS += ["P GIF", "RGB TIFF", "I;16 TIFF", "F TIFF", "I;16 PPM", "RGBA WEBP", "RGB HEIF"]
+
+
+@pytest.fixture(scope="module")
+def copied(tiny_export):
+    return type(exported.script(tiny_export).Model().framing)
+
+
+@settings(max_examples=200)
 @given(
-    st.tuples(st.integers(1, 300), st.integers(1, 300)),
+    st.tuples(st.integers(1, 200), st.integers(1, 200)),
     st.sampled_from([{}, {"stretch": True}, {"window": 7, "resample": "bilinear"}]),
-    st.sampled_from(["RGB JPEG", "CMYK JPEG", "RGBA PNG", "I;16 PNG", "P GIF", "RGB TIFF"]),
+    st.sampled_from(KINDS),
+    st.sampled_from([12, 16]),
+    st.sampled_from([None, *profiles.SPACES]),
     st.integers(1, 8),
 )
-def test_the_script_prepares_the_same_pixels(tiny_export, shape, options, kind, orientation):
+def test_the_script_prepares_the_same_pixels(copied, shape, options, kind, bits, space, turn):
     (mode, form), exif = kind.split(), Image.Exif()
     noise = np.random.RandomState(0).randint(0, 256, (*shape, 4), np.uint8)
-    image = Image.fromarray(noise[..., 0] * np.uint16(257) if mode == "I;16" else noise)
-    exif[0x0112], copied = orientation, exported.script(tiny_export).Framing
+    image = Image.fromarray(noise[..., 0] * np.uint16(2 ** (bits - 8)) if mode == "I;16" else noise)
+    exif.update({274: turn} | ({281: 2**bits - 1} if kind == "I;16 TIFF" else {}))
+    of_mode = profiles.grey if Image.getmodebase(mode) == "L" else profiles.rgb
+    profile = space and (profiles.black_ink_only() if mode == "CMYK" else of_mode(space))
+    pillow_heif.register_heif_opener()
     with tempfile.NamedTemporaryFile() as file:
-        image.convert(mode).save(file.name, form, exif=exif)
+        image.convert(mode).save(file.name, form, exif=exif.tobytes(), icc_profile=profile)
         ours, theirs = (cls(size=10, **options).read(file.name) for cls in (Framing, copied))
     assert copied is not Framing and (ours == theirs).all()
 
@@ -151,7 +167,8 @@ def test_the_script_finds_the_same_files(tiny_export, tmp_path, monkeypatch, cap
     (tmp_path / "photos/link").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "photos/a/loop").symlink_to(tmp_path / "photos")
     (tmp_path / "empty").mkdir()
-    assert exported.script(tiny_export).main([tmp_path / "photos", tmp_path / "empty"]) == 1
+    script = exported.script(tiny_export)
+    assert script.main(script.Model, [tmp_path / "photos", tmp_path / "empty"]) == 1
     out, errors = capsys.readouterr()
     found = [Path(line.split("\t")[0]) for line in out.splitlines()]
     assert found == list(find_images(tmp_path / "photos")) and len(found) == 8
@@ -167,12 +184,12 @@ def test_the_weights_are_stored_once(tiny_export, tiny_run):
     assert [(np.concatenate(stored) == x.max()).sum() for x in kernels] == [1] * len(kernels)
 
 
-@pytest.mark.parametrize("name", ["predict.py", "fbjax_lite/early_exit/rules.py"])
-def test_code_that_the_user_changed_is_never_overwritten(tiny_export, tiny_run, tmp_path, name):
+@pytest.mark.parametrize("name", ["predict.py", "fbjax_lite/errors.py", "iteration1.onnx"])
+def test_a_file_that_the_user_changed_is_never_overwritten(tiny_export, tiny_run, tmp_path, name):
     folder = shutil.copytree(tiny_export, tmp_path / "copy")
     with (folder / name).open("a") as script:
         script.write("# Mine.")
-    with pytest.raises(fbjax.StorageError, match=f"{name} of your own"):
+    with pytest.raises(fbjax.StorageError, match=f"your own {name}"):
         fbjax.export_onnx(fbjax.load(tiny_run), folder)
 
 
@@ -184,3 +201,24 @@ def test_an_export_of_format_2_is_replaced(tmp_path):
     fbjax.export_onnx(untrained(lambda x: x), tmp_path)
     assert exported.script(tmp_path).Model().classify(ROOT / "docs/rocket.jpg")[0]
     assert not (tmp_path / "iteration2.onnx").exists()
+
+
+@pytest.mark.parametrize("name", ["iteration1.onnx", "weights.bin", "model.json", "fbjax_lite"])
+@pytest.mark.parametrize("linked", [False, True])
+def test_a_users_own_file_is_in_the_way_until_it_is_moved(tmp_path, name, linked):
+    model, own = untrained(lambda x: x), tmp_path / name
+    own.symlink_to("elsewhere") if linked else own.write_text("Mine.")
+    with pytest.raises(fbjax.StorageError, match=f"your own {name}. Move that"):
+        fbjax.export_onnx(model, tmp_path)
+    assert os.listdir(tmp_path) == [name]
+    own.rename(tmp_path / "moved")
+    fbjax.export_onnx(model, tmp_path)
+
+
+def test_an_old_onnx_runtime_can_read_it_or_is_told(tiny_export, monkeypatch):
+    graph = onnx.load(tiny_export / "iteration1.onnx")
+    assert (graph.ir_version, graph.opset_import[0].version) == (10, 21)  # The most for 1.20.
+    monkeypatch.setattr("onnxruntime.__version__", "1.19.2")
+    script = exported.script(tiny_export)
+    with pytest.raises(SystemExit, match=r"needs ONNX Runtime 1\.20 or later, and this is 1\.19"):
+        script.main(script.Model, ["a.jpg"])

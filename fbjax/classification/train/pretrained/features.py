@@ -8,7 +8,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import tqdm
 
 from fbjax import runtime
 from fbjax.data.array_cache import ArrayCache
@@ -19,6 +18,7 @@ from fbjax.data.read_ahead import map_ahead
 from fbjax.errors import TrainingError
 from fbjax.networks.backbones.multiscale import MultiScaleConfig
 from fbjax.networks.protocol import Variables
+from fbjax.progress import with_progress
 from fbjax.storage.arrays import checksum
 
 _log = logging.getLogger(__name__)
@@ -79,16 +79,13 @@ class FeatureStore:
             return batch[0], np.asarray(call_padded(call, batch[1], [self._batch_size]))
 
         label = f"Features at {size} pixels"
-        with tqdm.tqdm(desc=label, total=len(missing), unit=" images", disable=None) as bar:
-            if bar.disable:
-                _log.info("%s: %d of %d images are new.", label, len(missing), len(keys))
-            batches = ((x, images.read(x)) for x in in_batches(missing, self._batch_size))
-            # The first runs alone, since it compiles.
-            first, streams = [embed(next(batches))], runtime.count_streams()
-            for part, found in itertools.chain(first, map_ahead(embed, batches, streams, streams)):
-                rows[part] = found
-                if not np.isfinite(rows[part]).all():
-                    raise TrainingError(f"The backbone's features at {size} pixels are not finite.")
-                for position in part:
-                    cache.put(keys[position], rows[position])
-                bar.update(len(part))
+        _log.info("%s: %d of %d images are new.", label, len(missing), len(keys))
+        parts = in_batches(with_progress(missing, label, "images"), self._batch_size)
+        batches = ((part, images.read(part)) for part in parts)
+        first, streams = [embed(next(batches))], runtime.count_streams()  # It compiles, so alone.
+        for part, found in itertools.chain(first, map_ahead(embed, batches, streams, streams)):
+            rows[part] = found
+            if not np.isfinite(rows[part]).all():
+                raise TrainingError(f"The backbone's features at {size} pixels are not finite.")
+            for position in part:
+                cache.put(keys[position], rows[position])

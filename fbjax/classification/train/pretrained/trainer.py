@@ -43,6 +43,7 @@ from fbjax.networks.backbones.multiscale import (
     default_sizes,
     head_params,
 )
+from fbjax.progress import with_progress
 from fbjax.storage.models import load_as
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress
@@ -208,7 +209,8 @@ class PretrainedClassification(Task):
         _log.info("Fitting the head for %d pixels.", self.config.sizes[t])
         logits = np.zeros((len(self.train), self.network.classes), np.float32)
         only_first = self._adapted and t < self.network.iterations - 1
-        for held in (self.folds == fold for fold in range(1 if only_first else _FOLDS)):
+        folds = with_progress(range(1 if only_first else _FOLDS), "Cross-validating", "folds")
+        for held in (self.folds == fold for fold in folds):
             logits[held] = self._fit_head(features, t, ~held)(features[held])
         distinct = self.train.distinct()
         scored = np.isin(distinct, self._scored)

@@ -1,47 +1,25 @@
-"""Finding, in a CSV file, the column that names things and the column that classifies them.
-
-Work and memory grow with the number of cells that hold something, whatever the table's shape.
-"""
+"""Finding, in a table, the column that names things and the column that classifies them."""
 
 import collections
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fbjax.data.text_file import read_text
-from fbjax.errors import DataError
+from fbjax.classification.datasets.table_files import Column, readings
+from fbjax.errors import DataError, some_of
 
-Column = dict[int, str]  # The cells that are not empty, by row.
 Find = Callable[[str], Hashable | None]  # What a cell names, if anything.
 _PLAIN_WORDS = {"name", "names", "label", "labels", "id", "class", "category", "code", "index"}
+_MARKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False}
+_MOST_UNMARKED = 0.1  # Of a one-hot table's rows. More are likely a class that has no column.
 
 
 def fold(name: str) -> str:
-    """One spelling for names that differ in letter case, spaces or underscores."""
-    return unicodedata.normalize("NFKC", " ".join(name.replace("_", " ").split())).casefold()
-
-
-def _sheets(path: str | Path, megabytes: int) -> Iterator[list[Column]]:
-    """The columns, for each delimiter that gives more than one."""
-    text = read_text(path, megabytes)
-    if "\0" in text:
-        raise DataError(f"{path} is not a CSV file. From a spreadsheet, save it as CSV.")
-    for delimiter in (x for x in ",;\t" if x in text):
-        columns: dict[int, Column] = collections.defaultdict(dict)
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for row, cells in enumerate(rows):
-                for index, cell in enumerate(cells):
-                    if cell := cell.strip():
-                        columns[index][row] = cell
-        except csv.Error:  # With the wrong delimiter, a line can be one overlong cell.
-            continue
-        if len(columns) > 1:
-            yield [columns[index] for index in sorted(columns)]
+    """One spelling for names that differ in letter case, spaces or underscores, or as 1 and 1.0."""
+    name = re.sub(r"^(-?\d+)(\.0+|,0)$", r"\1", " ".join(name.replace("_", " ").split()))
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _is_numeric(cells: Collection[str]) -> bool:
@@ -49,7 +27,7 @@ def _is_numeric(cells: Collection[str]) -> bool:
 
 
 class Table(NamedTuple):
-    """A CSV file whose key column has been found.
+    """A table whose key column has been found.
 
     Attributes:
       keys: That column.
@@ -65,6 +43,38 @@ class Table(NamedTuple):
     def headed(self, words: Collection[str]) -> list[Column]:
         """The other columns that one of these words heads."""
         return [x for x in self.others if _is_headed(x, self.header, words)]
+
+    def _one_hot(self, columns: list[Column], rows: set[int], what: str) -> list[Column]:
+        """The columns, with those that each mark a class made into one, of their headers."""
+        header = -1 if self.header is None else self.header
+        marked: dict[int, list[str]] = collections.defaultdict(list)
+        marking, rest = list[str](), list[Column]()
+        for column in columns:
+            marks = {i: _MARKS.get(fold(x)) for i, x in column.items() if i in rows}
+            if header not in column or None in marks.values():
+                rest.append(column)
+                continue
+            marking.append(column[header])
+            for row in (row for row, mark in marks.items() if mark):
+                marked[row].append(column[header])
+        several = [row for row, names in marked.items() if names[1:]]
+        unmarked = sorted(rows - marked.keys())
+        in_doubt = several or len(unmarked) > _MOST_UNMARKED * len(rows)
+        if len(marking) < 2 or (rest and in_doubt):
+            return columns
+        or_else = f"To learn one column as yes or no, head it '{what}'."
+        if several:
+            raise DataError(
+                f"{self.path} marks {self.keys[several[0]]} as {some_of(marked[several[0]])}, and "
+                f"has {len(several):,} such rows. Keep one mark in each row. {or_else}"
+            )
+        if in_doubt:
+            raise DataError(
+                f"{self.path} marks no {what} for {some_of([self.keys[i] for i in unmarked], 3)}. "
+                f"Add a column for theirs, or remove those rows. {or_else}"
+            )
+        joined = {row: names[0] for row, names in marked.items()}
+        return [{header: f"{'/'.join(marking[:3])}/...", **joined}, *rest]
 
     def values(self, find: Find, what: str, *words: Collection[str]) -> Column:
         """The column that classifies the keys. `words` may head it, the surest ones first."""
@@ -87,6 +97,7 @@ class Table(NamedTuple):
             filled = [x for x in self.others if cells(x)]
             numbering = (_is_numeric(cells(x)) and groups_nothing(x) for x in filled)
             found = [x for x, skip in zip(filled, numbering, strict=True) if not skip] or filled
+            found = self._one_hot(found, rows, what)
         if len(found) > 1 and len(set(map(partition, found))) == 1:  # Codes beside their names.
             found = [x for x in found if not _is_numeric(cells(x))] or found
         if len({tuple(cells(x)) for x in found}) > 1:
@@ -108,10 +119,10 @@ def _ambiguous(
     path: str | Path, columns: Sequence[Column], header: int | None, what: str
 ) -> DataError:
     firsts = (x.get(-1 if header is None else header) or next(iter(x.values())) for x in columns)
-    shown = ", ".join(ascii(cell[:30]) for cell, _ in zip(firsts, range(4), strict=False))
+    shown = some_of([f"'{cell[:30]}'" for cell in firsts], 4)
     return DataError(
-        f"{path} has several columns that could be the {what} ({shown}). Head the right one "
-        f"'{what}', and give the others other headers or remove them."
+        f"{path} has several columns that could be the {what} ({shown}). Remove the wrong ones, or "
+        f"head the right one '{what}' and give the others other headers."
     )
 
 
@@ -139,12 +150,15 @@ def read_table(
     def count(named: dict[int, Hashable]) -> int:
         return len(set(named.values()))
 
-    for columns in _sheets(path, megabytes):
-        names = ({i: y for i, x in c.items() if (y := find(x)) is not None} for c in columns)
-        found = [(column, named) for column, named in zip(columns, names, strict=True) if named]
-        if found and max(count(x) for _, x in found) > max((count(x) for _, x in best), default=0):
-            best, sheet = found, columns
-    if not best:
+    for sheets in readings(path, megabytes):
+        for columns in sheets:
+            names = ({i: y for i, x in c.items() if (y := find(x)) is not None} for c in columns)
+            found = [(column, named) for column, named in zip(columns, names, strict=True) if named]
+            if max([0, *(count(x) for _, x in found)]) > max([0, *(count(x) for _, x in best)]):
+                best, sheet = found, columns
+        if best:
+            break
+    else:
         return None
 
     # Row numbers and codes can spell the names of numbered classes or files by chance.
