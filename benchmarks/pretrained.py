@@ -51,19 +51,28 @@ def main(arguments: list[str]) -> None:
     command.flag(
         "cars", bool, False, "Train with experiments.cars, and stretch the probe's photos."
     )
+    command.flag("sizes", str, "", "As for training.")
     command.flag("probe", bool, True, "Run PyTorch too.")
     command.parse(arguments)
     values, folder = command.values, Path(command.values.workdir)
     require(values.source and not folder.exists(), "Give --source, and a new --workdir.")
-    flags = [f"--source={values.source}", f"--backbone={values.backbone}"]
+    flags = [
+        f"--source={values.source}",
+        f"--backbone={values.backbone}",
+        f"--sizes={values.sizes}",
+    ]
     flags += [f"--workdir={folder / 'run'}", f"--data_dir={folder / 'cache'}"]
 
     started = time.perf_counter()  # With the imports, the compiling and the report.
     worker = Worker("pretrained", "training", values.cars, flags)
     worker.close()
-    seconds, results = time.perf_counter() - started, (folder / "run/results.json").read_bytes()
+    seconds, text = time.perf_counter() - started, (folder / "run/results.json").read_bytes()
+    results = json.loads(text)
     found = {
-        "photos": sum(json.loads(results)["images"][split] for split in ("train", "test")),
+        "photos": results["images"]["train"]
+        + results["images"]["test"] * (not results["cross_validated"]),
+        "sizes": results["sizes"],
+        "closer": results["closer"],
         "seconds": seconds,
         "peak_bytes": worker.peak_bytes,
         **(

@@ -50,8 +50,10 @@ def _unknown(folder: Path, data: fbjax.ImageData) -> dict[str, Any]:
     """Of all the test photos as one job. Their features are cached, so each model reuses them."""
     model: Any = fbjax.load(folder / "run")
     network, variables = model.network.bind(model.variables), model.variables["params"]
-    store = FeatureStore(network.config, variables["backbone"], model.pixels, None)
-    features = store.features(data.test, range(network.iterations)).astype(np.float32)
+    require(not network.config.closer, "This benchmark is for photos that need no closer look.")
+    store = FeatureStore(network.config.backbone, variables["backbone"], model.pixels, None)
+    looks = map(network.config.look, range(network.iterations))
+    features = np.stack([store.features(data.test, look) for look in looks], dtype=np.float32)
     logits = np.stack([network.scales[t] * network.heads[t](x) for t, x in enumerate(features)])
     familiarity = np.stack([network.familiarity(x, t) for t, x in enumerate(features)])
     index = {name: label for label, name in enumerate(model.class_names)}

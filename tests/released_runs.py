@@ -59,6 +59,7 @@ def own(folder):
 
 
 def photos(folder, **changes):
+    changes = {"whole_frame": False} | changes  # As format 2 did.
     settings = fbjax.PretrainedSettings(backbone=backbones.write(Path("backbone")), **changes)
     data = fbjax.load_folders(write_bitmaps("photos", 500), pretrained=settings)
     fbjax.train_classifier(settings, data, folder)
@@ -66,10 +67,6 @@ def photos(folder, **changes):
 
 def photos_tuned(folder):
     photos(folder, adapter_ranks=(2,), steps=30, checkpoint_every=10, learning_rate=0.02)
-
-
-def state(folder):
-    photos(folder, state=True)
 
 
 def hourglass(folder, network="feedback"):
@@ -85,7 +82,7 @@ def adder(folder):
     fbjax.train_adder(fbjax.AdderSettings(log_every=100, checkpoint_every=300), folder)
 
 
-RECIPES = (feedback, resnet, own, photos, photos_tuned, state, hourglass, adder)
+RECIPES = (feedback, resnet, own, photos, photos_tuned, hourglass, adder)
 
 
 def load(folder, name):

@@ -3,10 +3,10 @@
 import numpy as np
 
 import fbjax
-from fbjax.early_exit.runtime import Batch, Costs, Look
+from fbjax.early_exit.runtime import Costs, Look
 from fbjax.early_exit.scoring import Outcomes
 
-COSTS = Costs((1, 4, 12), skippable=True)
+COSTS = Costs((1, 4, 12), follows=(False,) * 3)
 
 
 def outcomes(count, seed, hardness=1, overconfidence=0):
@@ -31,7 +31,7 @@ def images(found):
 class Cascade:
     """A runtime. The last look names class 1."""
 
-    costs, later_macs, streams, knows_unknown = COSTS, None, 1, True
+    costs, later_macs, streams, knows_unknown, closer_at = COSTS, None, 1, True, None
 
     def batch_size(self, iteration):
         return 4096
@@ -40,7 +40,7 @@ class Cascade:
         sureness, named, familiarity = batch.images[:, 0, :3, iteration].T
         top = 0.3 + 0.7 * sureness[:, None] / 255
         probabilities = np.where(named[:, None] == np.arange(4), top, (1 - top) / 3)
-        return Batch(batch.images), Look(np.float32(probabilities), np.float32(familiarity / 255))
+        return (), Look(np.float32(probabilities), np.float32(familiarity / 255))
 
 
 def model(tiny_run):

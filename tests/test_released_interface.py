@@ -16,7 +16,7 @@ RELEASES = {
     x.parent.name: json.loads(x.read_text()) for x in sorted(FIXTURES.glob("*/interface.json"))
 }
 
-REMOVED = {"on_average"}  # Each has its upgrade step.
+REMOVED = {"on_average", "state"}  # Each has its upgrade step.
 
 
 def test_the_changelog_names_what_was_removed():

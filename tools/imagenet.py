@@ -16,19 +16,20 @@ import numpy as np
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.photo_cache import load_photos
 from fbjax.classification.evaluate.predictions import Predictions
-from fbjax.classification.evaluate.results import compare_designs
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.classification.train.pretrained.heads import Head
 from fbjax.classification.train.pretrained.mixing import fit_mixing
+from fbjax.classification.train.pretrained.pointing import by_attention
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_images
+from fbjax.data.image_set import ImageSet
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit.promises import Calibration
 from fbjax.early_exit.scoring import Outcomes
 from fbjax.errors import require
 from fbjax.networks.backbones import checkpoint
-from fbjax.networks.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork
+from fbjax.networks.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork, Pass
 from fbjax.storage.bundles import Bundle, read_bundle, write_bundle
 from tools import wordnet
 
@@ -45,7 +46,9 @@ def _command() -> Command:
     command.flag("labels", str, "", "A file's name and its class's index, on each line.")
     command.flag("classes", str, "", "A line for each class, which starts with its WordNet id.")
     command.flag("wordnet", str, "/usr/share/wordnet", "WordNet 3.0's database.")
-    command.flag("sizes", tuple[int, ...], (128, 224), "The side at each iteration.")
+    command.flag(
+        "sizes", tuple[int, ...], (128, 224, 224), "The side at each look. The last is closer."
+    )
     command.flag("data_dir", str, "", "The cache.")
     command.flag("out", str, "fbjax/shipped/imagenet", "The model's folder.")
     return command
@@ -70,39 +73,41 @@ def main(arguments: list[str]) -> None:
     index = dict(line.split() for line in Path(values.labels).read_text("utf-8").splitlines())
     files = [(path, int(index[path.name])) for path in find_images(Path(values.source))]
 
-    pixels = PixelFormat(**checkpoint.read_preprocessing(**SOURCE)._asdict())
+    own = checkpoint.read_preprocessing(**SOURCE)
+    whole = {"size": own.window, "stretch": True, "looks_closer": True}
+    pixels = PixelFormat(**own._asdict() | whole)
     splits = {"train": files[_TEST.stop :], "test": files[_TEST]}
     data = load_photos("ImageNet", splits, taxonomy, pixels, values.data_dir)
-    config = MultiScaleConfig(
-        backbone=checkpoint.read_backbone(**SOURCE).config, sizes=values.sizes
-    )
-    params, every = checkpoint.own_classifier(config, **SOURCE), range(len(values.sizes))
-    store = FeatureStore(config, params["backbone"], pixels, values.data_dir)
-    features = np.concatenate([store.features(x, every) for x in (data.test, data.train)], 1)
-    heads = Head(**params["heads_0"])(features)
-    labels = np.concatenate([data.test.labels, data.train.labels])
-
-    mixings = {on: fit_mixing(heads[:, _FIT], labels[_FIT], on) for on in (False, True)}
-
-    def outcomes(state: bool, rows: slice) -> Outcomes:
-        return Predictions.of_logits(
-            mixings[state](heads[:, rows]), labels[rows], taxonomy
-        ).outcomes
-
-    about = "ImageNet validation photos"
-    known = Calibration(outcomes(False, _CALIBRATION), shipped=True, images=about)
-    variables = {"params": params | mixings[False]._asdict()}
+    backbone = checkpoint.read_backbone(**SOURCE).config
+    config = MultiScaleConfig(backbone=backbone, sizes=values.sizes, closer=True)
     network = MultiScaleNetwork(config, len(ids))
+    params, pointer = checkpoint.own_classifier(config, **SOURCE), by_attention(backbone.channels)
+    store = FeatureStore(backbone, params["backbone"], pixels, values.data_dir)
+
+    def features(images: ImageSet) -> np.ndarray:
+        *looks, closer = map(Pass, values.sizes)
+        last = store.closer_features(images, store.where(images, looks[-1], pointer), closer.size)
+        return np.stack([*(store.features(images, look) for look in looks), last])
+
+    heads = Head(**params["heads_0"])(np.concatenate([*map(features, (data.test, data.train))], 1))
+    labels = np.concatenate([data.test.labels, data.train.labels])
+    follows = [network.follows(t) for t in range(network.iterations)]
+    mixing = fit_mixing(heads[:, _FIT], labels[_FIT], follows)
+
+    def outcomes(rows: slice) -> Outcomes:
+        return Predictions.of_logits(mixing(heads[:, rows]), labels[rows], taxonomy).outcomes
+
+    known = Calibration(outcomes(_CALIBRATION), shipped=True, images="ImageNet validation photos")
+    variables = {"params": params | mixing._asdict() | {"pointer": pointer._asdict()}}
     model = Classifier(network, taxonomy, pixels, variables, known)
     _save_without_weights(model, Path(values.out))
     notice = Path(values.out).with_name("WORDNET_LICENSE")
     notice.write_text(wordnet.licence(Path(values.wordnet)), "utf-8")
 
-    results = {"sizes": values.sizes, "groups": len(taxonomy.group_names)}
+    results = {"sizes": values.sizes, "closer": True, "macs": model.macs, "follows": follows}
     for name, rows in {"test": _TEST, "fit": _FIT, "calibration": _CALIBRATION}.items():
-        found = compare_designs({on: outcomes(on, rows) for on in mixings}, model.macs)
-        del found["trade_off"], found["early_exit"]
-        results[name] = {"images": len(labels[rows]), **found}
+        top1 = outcomes(rows).fine_right.mean(1).tolist()
+        results[name] = {"images": len(labels[rows]), "top1": top1}
     json.dump(results, sys.stdout, indent=1)
 
 

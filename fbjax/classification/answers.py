@@ -7,7 +7,7 @@ import numpy as np
 
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.early_exit.rules import COARSE, FINE, UNKNOWN, Policy, answer_level
-from fbjax.early_exit.runtime import Costs, Look, Runtime
+from fbjax.early_exit.runtime import Costs, Look, Photo, Runtime
 from fbjax.early_exit.scheduler import by_image
 from fbjax.errors import require
 
@@ -23,6 +23,7 @@ class Step:
       names: The most probable classes.
       coarse_probabilities: [N, groups], by Eq. 5. None if the classes have no groups.
       coarse_names: The most probable groups, or None likewise.
+      boxes: [N, 4], what this iteration saw, as in `Answers`.
     """
 
     iteration: int
@@ -31,16 +32,18 @@ class Step:
     names: list[str]
     coarse_probabilities: np.ndarray | None
     coarse_names: list[str] | None
+    boxes: np.ndarray
 
     @classmethod
-    def of(cls, iteration: int, macs: int, probabilities: np.ndarray, taxonomy: Taxonomy) -> "Step":
+    def of(cls, iteration: int, macs: int, look: Look, taxonomy: Taxonomy) -> "Step":
         """Names the fine and the coarse answers."""
+        probabilities, _, boxes = look
         names = [taxonomy.class_names[label] for label in probabilities.argmax(-1)]
         if not taxonomy.group_names:
-            return cls(iteration, macs, probabilities, names, None, None)
+            return cls(iteration, macs, probabilities, names, None, None, boxes)
         coarse = taxonomy.coarse_probabilities(probabilities)
         groups = [taxonomy.group_names[label] for label in coarse.argmax(-1)]
-        return cls(iteration, macs, probabilities, names, coarse, groups)
+        return cls(iteration, macs, probabilities, names, coarse, groups, boxes)
 
 
 def require_top(top: int) -> None:
@@ -75,6 +78,8 @@ class Answers:
       macs: The multiply-adds spent on each image. A skipped iteration costs none.
       promise: What `max_drop` and `min_accuracy` guarantee or estimate, in words, if given.
       top: Each image's most probable classes with their probabilities, best first.
+      boxes: [N, 4], the left, top, right and bottom of what the last look saw, in the pixels of
+        the upright photo.
     """
 
     names: list[str | None]
@@ -84,6 +89,7 @@ class Answers:
     macs: np.ndarray
     promise: str
     top: list[list[tuple[str, float]]]
+    boxes: np.ndarray
 
     def __len__(self) -> int:
         return len(self.names)
@@ -117,6 +123,7 @@ class Answers:
             costs.along(policy.iterations)[exits],
             policy.promise,
             best_classes(probabilities, taxonomy.class_names, top),
+            look.box,
         )
 
     def take(self, positions: Sequence[int] | np.ndarray) -> "Answers":
@@ -136,13 +143,14 @@ class Answers:
             np.concatenate([np.zeros(0, int), *(part.macs for part in parts)]),
             promise,
             [best for part in parts for best in part.top],
+            np.concatenate([np.zeros((0, 4), int), *(part.boxes for part in parts)]),
         )
 
 
 def answer_in_parts(
-    runtime: Runtime, images: Iterable[np.ndarray], taxonomy: Taxonomy, policy: Policy, top: int = 1
+    runtime: Runtime, images: Iterable[Photo], taxonomy: Taxonomy, policy: Policy, top: int = 1
 ) -> Iterator[Answers]:
-    """The answers for uint8 images [size, size, 3], in order, as they are ready."""
+    """The answers for these images, in order, as they are ready."""
     for part in by_image(runtime, images, policy):
         exits = np.array([policy.iterations[len(rows) - 1] for rows in part])
         last = Look.stack([rows[-1] for rows in part])

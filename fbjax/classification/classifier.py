@@ -24,13 +24,13 @@ from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.saved import pack_calibration, unpack_calibration
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.folder_tree import images_to_use
-from fbjax.data.inputs import Images, as_job, each_image
+from fbjax.data.inputs import Images, as_job, each_photo
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit import scheduler
 from fbjax.early_exit.promises import Calibration, choose_policy
 from fbjax.early_exit.request import UNKNOWN_RATE, Request
 from fbjax.early_exit.rules import Policy
-from fbjax.early_exit.runtime import Look, Runtime
+from fbjax.early_exit.runtime import Look, Photo, Runtime
 from fbjax.errors import CalibrationError, require
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.config import ConfiguredNetwork
@@ -121,12 +121,12 @@ class Classifier:
     def _stacked(self, looks: Sequence[Look]) -> Look:
         """`Look.stack`, even if there is no image."""
         none = Look(np.zeros((0, len(self.class_names)), np.float32), np.zeros(0, np.float32))
-        return Look.stack(looks) if looks else none
+        return Look.stack(looks) if looks else none._replace(box=np.zeros((0, 4), int))
 
     def probabilities(self, images: Images, iterations: int | None = None) -> np.ndarray:
         """Returns [T, N, classes]. T is the trained count unless `iterations` says otherwise."""
         every = Policy(tuple(range(count := self._count(iterations))))
-        parts = scheduler.by_image(self.runtime, each_image(images, self.pixels), every)
+        parts = scheduler.by_image(self.runtime, each_photo(images, self.pixels), every)
         found = [np.array([[x.probabilities for x in looks] for looks in part]) for part in parts]
         none = np.zeros((count, 0, len(self.class_names)), np.float32)
         return np.concatenate([none, *(x.swapaxes(0, 1) for x in found)], axis=1)
@@ -136,8 +136,8 @@ class Classifier:
         count, macs = self._count(iterations), self.macs
         while len(macs) < count:
             macs.append(macs[-1] + (self.runtime.later_macs or 0))
-        steps = scheduler.by_iteration(self.runtime, list(each_image(images, self.pixels)), count)
-        each = (self._stacked(looks).probabilities for looks in steps)
+        steps = scheduler.by_iteration(self.runtime, list(each_photo(images, self.pixels)), count)
+        each = map(self._stacked, steps)
         return (Step.of(t + 1, macs[t], x, self.taxonomy) for t, x in enumerate(each))
 
     def classify(
@@ -184,13 +184,13 @@ class Classifier:
             return self._by_deadline(images, request, started + deadline, top)
         if max_drop and not isinstance(images := as_job(images, self.pixels), Iterator):
             return self._as_one_job(images, request, top)
-        pixels, policy = each_image(images, self.pixels), self.policy(request)
+        pixels, policy = each_photo(images, self.pixels), self.policy(request)
         parts = answer_in_parts(self.runtime, pixels, self.taxonomy, policy, top)
         return Answers.join(list(parts), policy.promise)
 
     def _as_one_job(self, images: Any, request: Request, top: int) -> Answers:
-        def read(positions: list[int]) -> Iterator[tuple[int, np.ndarray]]:
-            pixels = each_image(map(images.__getitem__, positions), self.pixels)
+        def read(positions: list[int]) -> Iterator[tuple[int, Photo]]:
+            pixels = each_photo(map(images.__getitem__, positions), self.pixels)
             return zip(positions, pixels, strict=True)
 
         job = answer_job(self, len(images), read, request, top)
@@ -199,7 +199,7 @@ class Classifier:
         return Answers.join([answers for _, answers in parts], job.policy.promise).take(order)
 
     def _by_deadline(self, images: Images, request: Request, end: float, top: int) -> Answers:
-        pixels, costs = list(each_image(images, self.pixels)), self.runtime.costs
+        pixels, costs = list(each_photo(images, self.pixels)), self.runtime.costs
         count, looks = scheduler.by_deadline(self.runtime, pixels, request.affordable(costs), end)
         try:
             policy = self._choose_policy(request._replace(deadline=None), costs, count)

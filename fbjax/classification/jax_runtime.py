@@ -43,6 +43,7 @@ class JaxRuntime:
         self._program = functools.cache(self._build)
         self._compiled = set[tuple[int, int]]()
         self.streams, self.knows_unknown = count_streams(), network.knows_unknown
+        self.closer_at = network.iterations - 1 if pixels.looks_closer else None
 
     def _count_macs(self, iterations: int) -> list[int]:
         require_unforked()
@@ -55,7 +56,8 @@ class JaxRuntime:
 
     @functools.cached_property
     def costs(self) -> Costs:
-        return Costs(tuple(self._count_macs(self._network.iterations)), self._network.skippable)
+        every = range(self._network.iterations)
+        return Costs(tuple(self._count_macs(len(every))), tuple(map(self._network.follows, every)))
 
     @functools.cached_property
     def later_macs(self) -> int | None:
@@ -71,7 +73,7 @@ class JaxRuntime:
         for iteration in range(distinct_steps(network) - 1):
             step = functools.partial(predict_step, network, iteration=iteration)
             shapes = functools.partial(jax.eval_shape, step, self._variables, carries[-1], image)
-            carries.append(None if network.skippable else shapes()[0])
+            carries.append(shapes()[0] if network.follows(iteration + 1) else None)
         return list(map(jax.tree.structure, carries))
 
     def _build(self, index: int) -> Callable[..., Any]:
@@ -100,7 +102,7 @@ class JaxRuntime:
         work = np.diff(self.costs.macs, prepend=0)
         return best_batch_size(work[min(iteration, len(work) - 1)])
 
-    def step(self, batch: Batch, iteration: int) -> tuple[Batch, Look]:
+    def step(self, batch: Batch, iteration: int) -> tuple[list[Any], Look]:
         require_unforked()
         index = min(iteration, distinct_steps(self._network) - 1)
 
@@ -114,4 +116,4 @@ class JaxRuntime:
             return outputs
 
         carry, look = call_padded(call, batch, BATCH_SIZES)
-        return Batch(batch.images, carry), Look(*map(np.asarray, look))
+        return carry, Look(*map(np.asarray, look))

@@ -11,14 +11,14 @@ from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.early_exit.promises import choose_policy
 from fbjax.early_exit.request import Request
 from fbjax.early_exit.rules import Policy
-from fbjax.early_exit.runtime import Look
+from fbjax.early_exit.runtime import Look, Photo
 from fbjax.early_exit.sampling import sample_order, sample_size
 from fbjax.early_exit.scheduler import by_image
 
 if TYPE_CHECKING:
     from fbjax.classification.classifier import Classifier
 
-Images = Iterator[tuple[int, np.ndarray]]  # Each beside its position in the job.
+Images = Iterator[tuple[int, Photo]]  # Each beside its position in the job.
 Part = tuple[list[int], Answers]
 
 
@@ -49,7 +49,7 @@ def answer_job(
     size, positions, sample = sample_size(count, request, costs), list[int](), []
     order = iter(sample_order(count).tolist() if size else range(count))
 
-    def drawn() -> Iterator[np.ndarray]:
+    def drawn() -> Iterator[Photo]:
         while more := list(itertools.islice(order, size - len(positions))):
             for position, image in read(more):
                 positions.append(position)

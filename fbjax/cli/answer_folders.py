@@ -29,8 +29,9 @@ def _folder_name(answer: str) -> str:
     return re.sub(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", "_", name)
 
 
-def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
-    yield stem + suffix
+def numbered(stem: str, suffix: str = "") -> Iterator[str]:
+    """A name, and then the same with 2, 3 and so on."""
+    yield (stem if len(os.fsencode(stem + suffix)) <= 255 else _shortened(stem)) + suffix
     yield from (f"{_shortened(stem)} ({number}){suffix}" for number in itertools.count(2))
 
 
@@ -46,7 +47,7 @@ class AnswerFolders:
         answers += [("coarse", name) for name in taxonomy.group_names]
         self._folders, taken = {}, set()
         for level, name in answers:
-            for free in _numbered(_folder_name(name if name is not None else level or "no answer")):
+            for free in numbered(_folder_name(name if name is not None else level or "no answer")):
                 if (folded := unicodedata.normalize("NFC", free).casefold()) not in taken:
                     break
             taken.add(folded)
@@ -71,7 +72,7 @@ class AnswerFolders:
         source, folder = Path(row["file"]), self._folders[row["level"], row["name"]]
         with writing(folder):
             folder.mkdir(exist_ok=True)
-            for target in (folder / name for name in _numbered(source.stem, source.suffix)):
+            for target in (folder / name for name in numbered(source.stem, source.suffix)):
                 if not os.path.lexists(target):
                     with source.open("rb") as photo, creating(target) as file:
                         shutil.copyfileobj(photo, file)

@@ -18,7 +18,7 @@ def build_command(usage: str | None) -> TrainingCommand:
     command.flag("dataset", str, "", "Instead, a set that TFDS has prepared as ArrayRecord.")
     command.flag("labels", str, "", "A CSV file of file and class, if there are no class folders.")
     command.flag("taxonomy", str, "", "A CSV file of class and group.")
-    command.flag("image_size", int, 32, "The side to which images are cropped and resized.")
+    command.flag("image_size", int, 32, "The side to which images are resized.")
     return command
 
 
@@ -41,7 +41,9 @@ def train(command: TrainingCommand, arguments: list[str]) -> None:
     if values.dataset:
         data = load_prepared(values.dataset, values.image_size, **options)
     else:
-        data = load_folders(values.source, values.image_size, labels=values.labels, **options)
+        whole = not pretrained and (command.facts is None or "framing" in command.facts)
+        options |= {"labels": values.labels, "stretch": whole}
+        data = load_folders(values.source, values.image_size, **options)
     show_skipped(data.skipped)
     train_classifier(settings, data, command.workdir, data_dir=values.data_dir)
     command.show_results()

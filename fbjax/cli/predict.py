@@ -24,6 +24,7 @@ def _build_command() -> Command:
     command.flag("csv", bool, False, "Print CSV instead of a table.")
     command.flag("json", bool, False, "Print JSON instead of a table.")
     command.flag("sort_into", str, "", "Also copy each photo into a folder here, by its answer.")
+    command.flag("show", str, "", "Also write a picture of each photo's looks into this folder.")
     command.flag("trace", bool, False, "Show every iteration of a classifier, or step of an agent.")
     classify_flags.define(command)
     classify_flags.define_precision(command)
@@ -44,7 +45,7 @@ def main(arguments: list[str]) -> int:
 
     model = fbjax.load(values.model or "imagenet")
     if not isinstance(model, fbjax.Classifier):
-        for name in (*options, "top", "csv", "precision", "sort_into"):
+        for name in (*options, "top", "csv", "precision", "sort_into", "show"):
             require(not values[name].present, f"--{name} is for classifiers only.")
     if isinstance(model, fbjax.Sorter):
         return agent_predictions.sort(model, inputs, values)

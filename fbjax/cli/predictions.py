@@ -20,6 +20,7 @@ from fbjax.cli.row_formats import Row, print_csv, print_json
 from fbjax.data.folder_tree import expand_folders
 from fbjax.data.image_files import display_name
 from fbjax.data.inputs import readable
+from fbjax.data.photo import read_photo
 from fbjax.early_exit.promises import announced
 from fbjax.early_exit.request import Request
 from fbjax.errors import DataError, printable, require
@@ -41,6 +42,7 @@ def _each(parts: Iterable[Part]) -> Iterator[tuple[int, int, Row]]:
                 "level": part.levels[i],
                 "confidence": float(part.confidences[i]),
                 "iterations": int(part.iterations[i]),
+                "box": part.boxes[i].tolist(),
                 "top": part.top[i],
             }
             yield position, int(part.macs[i]), row
@@ -66,6 +68,7 @@ def _iterations(model: Classifier, files: Images, paths: list[Path], top: int) -
                 "confidence": float(step.probabilities[i].max()),
                 "iterations": step.iteration,
                 "group": step.coarse_names and step.coarse_names[i],
+                "box": step.boxes[i].tolist(),
                 "top": best[step.iteration - 1][i],
             }
 
@@ -89,7 +92,8 @@ def _print_table(rows: Iterable[Row], model: Classifier, listed: bool) -> None:
         sys.stdout.flush()
 
 
-def _with_top(row: Row, listed: bool) -> Row:
+def _as_json(row: Row, listed: bool, with_box: bool) -> Row:
+    row = {key: value for key, value in row.items() if with_box or key != "box"}
     top = [{"name": name, "confidence": p} for name, p in row.pop("top")]
     return row | {"top": top} if listed else row
 
@@ -97,7 +101,7 @@ def _with_top(row: Row, listed: bool) -> Row:
 def _print_rows(rows: Iterable[Row], model: Classifier, values: Any, top: int) -> None:
     listed = bool(values["top"].present)
     if values.json:
-        print_json(_with_top(row, listed) for row in rows)
+        print_json(_as_json(row, listed, model.pixels.looks_closer) for row in rows)
     elif values.csv:
         keys = ["file", "name", "confidence", "level", "iterations", *["group"] * values.trace]
         ranks = [f"top{k + 1}_{x}" for k in range(top * listed) for x in ("name", "confidence")]
@@ -109,7 +113,7 @@ def _print_rows(rows: Iterable[Row], model: Classifier, values: Any, top: int) -
 
 def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -> int:
     """Prints a classifier's answers, and then what they promise and saved."""
-    plain = not (options or values.sort_into)
+    plain = not (options or values.sort_into or values.show)
     require(
         plain or not values.trace, "--trace shows every iteration, so takes no limit or folder."
     )
@@ -120,9 +124,15 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
     paths = list(expand_folders(inputs, skipped))
     if folders := values.sort_into and AnswerFolders(values.sort_into, model.taxonomy):
         paths = folders.without_its_own(paths, inputs)
+    if values.show:
+        from fbjax.cli import look_pictures  # It imports matplotlib.
+
+        paths = look_pictures.without_pictures(paths, values.show)
 
     def read(positions: Iterable[int]) -> Images:
-        return readable(((i, paths[i]) for i in positions), model.pixels.read, skipped)
+        return readable(
+            ((i, paths[i]) for i in positions), lambda x: read_photo(x, model.pixels), skipped
+        )
 
     if request.deadline is None:
         job = answer_job(model, len(paths), read, request, top)
@@ -133,6 +143,8 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
     rows = _answers(job, paths, work)
     if values.trace:
         rows = _iterations(model, read(range(len(paths))), paths, top)
+    if values.show:
+        rows = look_pictures.with_pictures(rows, model, values.show)
     _print_rows(map(folders.copy, rows) if folders else rows, model, values, top)
     sys.stdout.flush()
     show_skipped(skipped)

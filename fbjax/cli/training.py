@@ -40,6 +40,7 @@ class TrainingCommand(Command):
 
     Attributes:
       given: The flags that the user gave, and not a preset, with their values.
+      facts: After `start`, what a run that has begun recorded of its data. Otherwise None.
     """
 
     def __init__(
@@ -139,6 +140,7 @@ class TrainingCommand(Command):
         """Joins any other hosts, and returns the run's settings. It must precede any use of JAX."""
         hosts.join(self.values.coordinator, self.values.hosts, self.values.host)
         record = ask_primary(read_record, self.workdir, self.kind.TASK)
+        self.facts = record and record["facts"]
         kept = self._take_saved_settings(record) if record else []
         if self._beneath and not record:
             _log.info("The preset %s gives the settings that your flags do not.", self._beneath)

@@ -11,6 +11,8 @@ from fbjax.data.image_files import open_image
 from fbjax.errors import require
 from fbjax.settings import Settings
 
+Box = tuple[int, ...]  # Left, top, right and bottom, in the upright photo's pixels.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Framing(Settings):
@@ -21,12 +23,14 @@ class Framing(Settings):
       window: The side of the square's centre, if the network sees only that. The window is then
         exactly what timm gets by resizing the short side to `size` and cropping.
       resample: Pillow's filter.
+      looks_closer: Whether the last iteration sees a box of the photo, in the place of the square.
     """
 
     size: int
     stretch: bool = False
     window: int = 0
     resample: str = "bicubic"
+    looks_closer: bool = dataclasses.field(default=False, repr=False)  # It changes no square.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,6 +51,13 @@ class Framing(Settings):
     def decode_at_least(self) -> int:
         """How far a large photo may be scaled down while it is decoded."""
         return (2 if self.window else 8) * self.size  # A backbone's squares are large already.
+
+    def box(self, size: tuple[int, int]) -> Box:
+        """The part of a photo of this width and height that the network sees."""
+        width, height = size if self.stretch else (min(size),) * 2
+        share = self.side / self.size
+        left, top = round((size[0] - share * width) / 2), round((size[1] - share * height) / 2)
+        return left, top, left + max(round(share * width), 1), top + max(round(share * height), 1)
 
     def fit(self, image: Image.Image) -> np.ndarray:
         """An RGB image as uint8 [size, size, 3]."""

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from PIL import Image
 
-from fbjax.data.rgb import to_rgb
+from fbjax.data.rgb import is_sideways, to_rgb
 from fbjax.errors import DataError
 
 _log = logging.getLogger(__name__)
@@ -112,9 +112,17 @@ def open_image(
     with reporting_faults(name), Image.open(file, formats=_known_formats()) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if at_least and image.format != "HEIF":
-            image.draft(None, (at_least, at_least))
+        stored = image.size
+        drafted = at_least and image.format != "HEIF" and image.draft(None, (at_least, at_least))
         # A phone's second picture is a preview or a depth map.
         if getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF"):
             _log.warning("Warning: %s has several frames. Only the first is used.", name)
-        return to_rgb(image, name, at_least, upright)
+        result = to_rgb(image, name, at_least, upright)
+        size = stored if drafted else image.size
+        result.info["full_size"] = size[::-1] if upright and is_sideways(image) else size
+        return result
+
+
+def full_size(image: Image.Image) -> tuple[int, int]:
+    """The width and height of an image from `open_image`, had it not been scaled down."""
+    return image.info["full_size"]

@@ -14,7 +14,8 @@ from PIL import Image
 
 from fbjax.data.folder_tree import images_to_use
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import open_image, reporting_faults
+from fbjax.data.image_files import reporting_faults
+from fbjax.data.photo import Item, Photo, open_photo, read_photo
 from fbjax.data.read_ahead import read_ahead
 from fbjax.data.rgb import to_rgb
 from fbjax.data.thumbnails import thumbnail
@@ -27,8 +28,6 @@ _Bytes = bytes | bytearray | memoryview
 Images = (
     np.ndarray | jax.Array | str | os.PathLike | _Bytes | IO[bytes] | Image.Image | Iterable[Any]
 )
-# A file that is yet to be decoded, or uint8 [H, W, 3].
-Item = Path | io.BytesIO | np.ndarray
 
 
 def _pixels(array: np.ndarray) -> np.ndarray:
@@ -57,8 +56,10 @@ def _content(file: Any) -> bytes:
         return bytes(file.read())
 
 
-def _checked(item: Any) -> Item:
+def _checked(item: Any) -> Any:
     """A copy, because a caller may close a file, or fill one buffer with frame after frame."""
+    if isinstance(item, Photo):
+        return item
     if isinstance(item, str | os.PathLike):
         return Path(item)
     if isinstance(item, _Bytes) or hasattr(item, "read"):
@@ -91,20 +92,10 @@ def each_item(images: Images) -> Iterator[Item]:
     return map(_checked, _listed(images))
 
 
-def fitted(item: Item, framing: Framing) -> np.ndarray:
-    """An image as a classifier takes it: uint8 [size, size, 3]."""
-    if not isinstance(item, np.ndarray):
-        return framing.read(item)
-    fits = item.shape[:2] == (framing.size, framing.size)
-    return item if fits else framing.fit(Image.fromarray(item))
-
-
-def with_thumbnail(item: Item, framing: Framing) -> tuple[np.ndarray, np.ndarray]:
-    """`fitted`, and the whole image's `thumbnail`."""
-    if isinstance(item, np.ndarray):
-        return fitted(item, framing), thumbnail(Image.fromarray(item))
-    image = open_image(item, framing.decode_at_least)
-    return framing.fit(image), thumbnail(image)
+def with_thumbnail(item: Item, framing: Framing) -> tuple[Photo, np.ndarray]:
+    """`read_photo`, and the whole image's `thumbnail`."""
+    photo, image = open_photo(item, framing)
+    return photo, thumbnail(image)
 
 
 def read_items(items: Iterable[Item], read: Callable[[Item], T]) -> Iterator[T]:
@@ -113,16 +104,18 @@ def read_items(items: Iterable[Item], read: Callable[[Item], T]) -> Iterator[T]:
     return read_ahead(lambda x: x() if callable(x) else x, calls, callable)
 
 
-def each_image(images: Images, framing: Framing) -> Iterator[np.ndarray]:
-    """`fitted`, for `each_item`."""
-    return read_items(each_item(images), lambda item: fitted(item, framing))
+def each_photo(images: Images, framing: Framing) -> Iterator[Photo]:
+    """`read_photo`, for `each_item`."""
+    return read_items(each_item(images), lambda item: read_photo(item, framing))
 
 
 def as_job(images: Images, framing: Framing) -> Sequence[Any] | np.ndarray | Iterator[Any]:
     """The images in a form that can be indexed, unless they are an iterator too long to hold."""
     if isinstance(images := _listed(images), Sequence | np.ndarray):
         return images
-    rest = read_items(each_item(images), lambda x: x if isinstance(x, Path) else fitted(x, framing))
+    rest = read_items(
+        each_item(images), lambda x: x if isinstance(x, Path) else read_photo(x, framing)
+    )
     held, size = [], 0
     for item in rest:
         held.append(item)

@@ -109,6 +109,11 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
+def is_sideways(image: Image.Image) -> bool:
+    """Whether making a loaded image upright swaps its width and height."""
+    return _turn(image) in [_TURNS[orientation] for orientation in range(5, 9)]
+
+
 def to_rgb(
     image: Image.Image, name: str = "an image", at_least: int | None = None, upright: bool = True
 ) -> Image.Image:

@@ -6,6 +6,21 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 
+class Photo(Protocol):
+    """An image on its way through the iterations. A box is left, top, right and bottom."""
+
+    @property
+    def square(self) -> np.ndarray:
+        """uint8 [size, size, 3]."""
+
+    @property
+    def frame(self) -> tuple[int, ...]:
+        """The box that the square shows, in pixels."""
+
+    def closer(self, where: np.ndarray) -> tuple[np.ndarray, tuple[int, ...]]:
+        """Another square and its box, around a box in shares of each side."""
+
+
 class Batch(NamedTuple):
     """uint8 images [N, size, size, 3], and the arrays [N, ...] of the network's carry for them."""
 
@@ -20,10 +35,12 @@ class Look(NamedTuple):
       probabilities: [..., classes].
       familiarity: The share of the images of known classes that look stranger than this one. It is
         1 if the network cannot tell.
+      box: [..., 4], what it saw of the photo. The scheduler adds that.
     """
 
     probabilities: np.ndarray
     familiarity: np.ndarray
+    box: np.ndarray = np.zeros(0, int)
 
     @classmethod
     def stack(cls, looks: Sequence["Look"], axis: int = 0) -> "Look":
@@ -32,10 +49,10 @@ class Look(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """A network's cumulative multiply-adds, and whether any of its iterations can be left out."""
+    """A network's cumulative multiply-adds, and whether each iteration needs the one before."""
 
     macs: tuple[int, ...]
-    skippable: bool
+    follows: tuple[bool, ...]
 
     def along(self, iterations: Sequence[int]) -> np.ndarray:
         """The work up to the end of each iteration, if only these are run."""
@@ -44,7 +61,7 @@ class Costs(NamedTuple):
 
     def to_reach(self, last: int) -> tuple[int, ...]:
         """The fewest iterations that give this one's answer."""
-        return (last,) if self.skippable else tuple(range(last + 1))
+        return (*self.to_reach(last - 1), last) if self.follows[last] else (last,)
 
     def of_answer(self, last: int) -> int:
         """The work of `to_reach`."""
@@ -71,11 +88,15 @@ class Runtime(Protocol):
         """Whether it measures familiarity."""
 
     @property
+    def closer_at(self) -> int | None:
+        """The iteration that sees a box of each photo, if any. Its carry begins with that box."""
+
+    @property
     def streams(self) -> int:
         """How many batches to run at once, each in a thread."""
 
     def batch_size(self, iteration: int) -> int:
         """How many images this iteration runs best on. A step gets no more."""
 
-    def step(self, batch: Batch, iteration: int) -> tuple[Batch, Look]:
-        """Runs an iteration, counted from 0. It also gives the batch for the next."""
+    def step(self, batch: Batch, iteration: int) -> tuple[Sequence[Any], Look]:
+        """Runs an iteration, counted from 0. It also gives the carry for the next."""

@@ -11,12 +11,12 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fbjax.early_exit.rules import Policy, should_stop
-from fbjax.early_exit.runtime import Batch, Look, Runtime
+from fbjax.early_exit.runtime import Batch, Look, Photo, Runtime
 
 _LONGEST_WAIT = 16  # In batches. A rare hard image would hold up every answer behind it.
 
@@ -24,23 +24,34 @@ _LONGEST_WAIT = 16  # In batches. A rare hard image would hold up every answer b
 class _Job(NamedTuple):
     place: int  # In the policy's iterations.
     positions: np.ndarray
-    batch: Batch
+    photos: np.ndarray
+    carry: Sequence[Any] = ()
 
     def take(self, rows: slice | np.ndarray) -> "_Job":
-        images, *carry = (np.asarray(x)[rows] for x in (self.batch.images, *self.batch.carry))
-        return _Job(self.place, self.positions[rows], Batch(images, carry))
+        carry = [np.asarray(x)[rows] for x in self.carry]
+        return _Job(self.place, self.positions[rows], self.photos[rows], carry)
 
 
 def _joined(jobs: Sequence[_Job]) -> _Job:
-    rows = ((job.positions, job.batch.images, *job.batch.carry) for job in jobs)
-    positions, images, *carry = map(np.concatenate, zip(*rows, strict=True))
-    return _Job(jobs[0].place, positions, Batch(images, carry))
+    rows = ((job.positions, job.photos, *job.carry) for job in jobs)
+    positions, photos, *carry = map(np.concatenate, zip(*rows, strict=True))
+    return _Job(jobs[0].place, positions, photos, carry)
+
+
+def _step(runtime: Runtime, job: _Job, iteration: int) -> tuple[Sequence[Any], Look]:
+    """The next carry, and the look. A closer one sees the boxes that the carry points to."""
+    views = [(photo.square, photo.frame) for photo in job.photos]
+    if iteration == runtime.closer_at:
+        views = [x.closer(y) for x, y in zip(job.photos, np.asarray(job.carry[0]), strict=True)]
+    squares, boxes = zip(*views, strict=True)
+    carry, look = runtime.step(Batch(np.stack(squares), job.carry), iteration)
+    return carry, look._replace(box=np.array(boxes))
 
 
 class _Queues:
     """The images that wait for each iteration. The first reads its own as it needs them."""
 
-    def __init__(self, images: Iterable[np.ndarray], sizes: Sequence[int]):
+    def __init__(self, images: Iterable[Photo], sizes: Sequence[int]):
         self._images, self._sizes, self._read = iter(images), sizes, 0
         self.waiting = [collections.deque[_Job]() for _ in sizes]
 
@@ -67,13 +78,13 @@ class _Queues:
         """New images, or else those of the first iteration that no running job can add to."""
         if new := list(itertools.islice(self._images, self._sizes[0])):
             self._read += len(new)
-            return _Job(0, np.arange(self._read - len(new), self._read), Batch(np.stack(new)))
+            return _Job(0, np.arange(self._read - len(new), self._read), np.fromiter(new, object))
         place = next((i for i, queue in enumerate(self.waiting) if queue), None)
         return self._take(place) if place is not None and place <= earliest_running else None
 
 
 def _run(
-    runtime: Runtime, images: Iterable[np.ndarray], policy: Policy, depth_first: bool
+    runtime: Runtime, images: Iterable[Photo], policy: Policy, depth_first: bool
 ) -> Iterator[tuple[np.ndarray, Iterator[Look], np.ndarray]]:
     """Yields each batch's positions among the images, the look at each, and which of them stop."""
     images = iter(images)
@@ -91,21 +102,21 @@ def _run(
     with concurrent.futures.ThreadPoolExecutor(streams) as pool:
         while True:
             while len(running) < 2 * streams - 1 and (job := next_job()):
-                step = functools.partial(runtime.step, job.batch, policy.iterations[job.place])
+                step = functools.partial(_step, runtime, job, policy.iterations[job.place])
                 running.append((job, pool.submit(step).result if streams > 1 else step))
             if not running:
                 return
-            (place, positions, _), result = running.popleft()
-            batch, (probabilities, familiarity) = result()
+            (place, positions, photos, _), result = running.popleft()
+            carry, (probabilities, familiarity, boxes) = result()
             stop = should_stop(probabilities.max(-1), familiarity, policy.iterations[place], policy)
             if not stop.all():
-                later = _Job(place + 1, positions, batch)
+                later = _Job(place + 1, positions, photos, carry)
                 queues.waiting[later.place].append(later.take(~stop) if stop.any() else later)
-            yield positions, map(Look, probabilities, familiarity), stop
+            yield positions, map(Look, probabilities, familiarity, boxes), stop
 
 
 def by_image(
-    runtime: Runtime, images: Iterable[np.ndarray], policy: Policy
+    runtime: Runtime, images: Iterable[Photo], policy: Policy
 ) -> Iterator[list[list[Look]]]:
     """Runs each image until it stops, and holds only a few batches at a time.
 
@@ -128,7 +139,7 @@ def by_image(
 
 
 def by_iteration(
-    runtime: Runtime, images: Sequence[np.ndarray], iterations: int
+    runtime: Runtime, images: Sequence[Photo], iterations: int
 ) -> Iterator[list[Look]]:
     """Yields the looks at all images, at each iteration. None runs before it is asked for."""
     batches = _run(runtime, images, Policy(tuple(range(iterations))), depth_first=False)
@@ -137,7 +148,7 @@ def by_iteration(
 
 
 def by_deadline(
-    runtime: Runtime, images: Sequence[np.ndarray], iterations: int, deadline: float
+    runtime: Runtime, images: Sequence[Photo], iterations: int, deadline: float
 ) -> tuple[int, list[Look]]:
     """How many iterations end by this `time.monotonic`, and the last one's looks.
 

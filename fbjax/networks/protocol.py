@@ -74,10 +74,9 @@ class StepNetwork(nn.Module):
         """Whether all iterations see one image alike. None if any may refuse an empty carry."""
         return None
 
-    @property
-    def skippable(self) -> bool:
-        """Whether every step ignores its carry, so that any of them can be left out."""
-        return False
+    def follows(self, iteration: int) -> bool:
+        """Whether this step needs the carry of the one before. If not, that can be left out."""
+        return iteration > 0
 
     @property
     def remat(self) -> bool:

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from fbjax.data.image_files import open_image
-from fbjax.data.inputs import Images, Item, each_item
+from fbjax.data.inputs import Images, each_item
 from fbjax.data.padding import call_padded, in_batches
+from fbjax.data.photo import Item
 from fbjax.data.pixels import PixelFormat
 from fbjax.errors import DataError, require
 from fbjax.forks import require_unforked

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import types
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ from fbjax.storage.locks import lock_of_model, locked
 from fbjax.storage.migrations import FORMAT_VERSION, upgrade, upgrade_calibration
 
 _MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
+_OF_ORBAX = re.compile(r"[^.]+|.*ocdbt.*|commit_success\.txt|\.DS_Store")
 
 
 class Bundle(NamedTuple):
@@ -96,6 +98,7 @@ def _is_ours(folder: Path) -> bool:
     )
     with contextlib.suppress(DamagedError):
         known = {path.name for path in held} <= {_MANIFEST, _ARRAYS, _PARTS}
+        known &= all(_OF_ORBAX.fullmatch(path.name) for path in (folder / _ARRAYS).glob("*"))
         return known and "sha256" in read_json(folder / _MANIFEST) and all(map(_is_ours, parts))
     return False
 

@@ -4,7 +4,9 @@ Format 1 had one flat `architecture`, and recorded less. Format 2 split a networ
 two, and had one schema for the results over a backbone and another for the rest.
 """
 
+import contextlib
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,11 +26,14 @@ def _manifest(version: int, saved: dict[str, Any]) -> None:
         config = {"network": kind, **network["config"], **network["ignored"]}
         saved["network"] = {"kind": kind, "config": config}
     if version < 3 and saved.get("network", {}).get("kind") == "multiscale":
-        saved["network"]["config"]["knows_unknown"] = False
+        saved["network"]["config"] |= {"knows_unknown": False, "closer": False}
 
 
 def _settings(version: int, saved: dict[str, Any]) -> None:
     saved.setdefault("facts", {})
+    if version < 3 and "backbone" in (settings := saved.get("settings", {})):
+        settings["whole_frame"] = False
+        settings.pop("state", None)
 
 
 def _results(version: int, saved: dict[str, Any]) -> None:
@@ -38,7 +43,19 @@ def _results(version: int, saved: dict[str, Any]) -> None:
         saved["trade_off"] = {"stateful": saved["trade_off"]} if "trade_off" in saved else {}
         saved["early_exit"] = [{"state": True, **row} for row in saved.get("early_exit", ())]
     if version < 3 and saved.get("task") == "classification":
-        saved |= {"cross_validated": False, "suspects": []}
+        saved |= {"cross_validated": False, "suspects": [], "closer": False}
+
+
+def _keep_own_design(path: Path, saved: dict[str, Any]) -> None:
+    """Over a backbone, format 2 gave results with the state on and off. Its settings say which."""
+    state = "sizes" not in saved
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        state = (
+            state or json.loads(path.with_name("settings.json").read_bytes())["settings"]["state"]
+        )
+    saved["follows"] = [bool(state and t) for t in range(len(saved["macs"]))]
+    saved["trade_off"].pop("stateless" if state else "stateful", None)
+    saved["early_exit"] = [row for row in saved["early_exit"] if row["state"] == state]
 
 
 def _export(version: int, saved: dict[str, Any]) -> None:
@@ -61,6 +78,8 @@ def upgrade(path: Path, version: int, saved: dict[str, Any]) -> dict[str, Any]:
     """A JSON file's values, changed in place to those of today's format."""
     if migration := _BY_FILE.get(path.name):
         migration(version, saved)
+    if version < 3 and path.name == "results.json" and saved.get("task") == "classification":
+        _keep_own_design(path, saved)
     return saved
 
 

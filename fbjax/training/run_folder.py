@@ -103,7 +103,7 @@ def check_splits(folder: Path, task: Task) -> None:
 
 def _what_changed(old: Mapping[str, Any], new: Mapping[str, Any], saved: str, data: str) -> str:
     changes = []
-    for name in (name for name in {**old, **new} if old and old.get(name) != new.get(name)):
+    for name in (name for name in {**old, **new} if name in old and old[name] != new.get(name)):
         before, now = old.get(name, 0), new.get(name, 0)
         if not isinstance(now, list):
             changes.append(f"the {name} was {before}, and is {now}")

@@ -10,6 +10,7 @@ from PIL import Image
 
 import fbjax
 from fbjax.classification.answers import answer_in_parts
+from fbjax.data.photo import read_photo
 from fbjax.early_exit.request import Request
 from fbjax.networks import protocol
 from fbjax.networks.cost import count_macs
@@ -192,5 +193,6 @@ def test_answers_come_in_order_before_the_input_ends_even_behind_a_hard_image(mo
     hard, easy = IMAGES[confidence.argmin()], IMAGES[confidence.argmax()]
     endless = (read.append(i) or (easy if i else hard) for i in range(10**9))
     request = Request(min_confidence=float(confidence.mean()))
-    first = next(answer_in_parts(model.runtime, endless, model.taxonomy, model.policy(request)))
+    photos = (read_photo(image, model.pixels) for image in endless)
+    first = next(answer_in_parts(model.runtime, photos, model.taxonomy, model.policy(request)))
     assert first.iterations[0] > first.iterations[1] == 1 and len(read) < 3000

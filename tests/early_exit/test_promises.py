@@ -28,9 +28,9 @@ def drops(request, count, costs):
     return np.array([true_drop(*choose_policy(x, request, costs)[:2]) for x in known])
 
 
-@pytest.mark.parametrize("skippable", [True, False])
-def test_max_drop_holds_with_its_probability_and_only_with_its_test(skippable, monkeypatch):
-    arguments = Request(0.03), 400, COSTS._replace(skippable=skippable)
+@pytest.mark.parametrize("follows", [(False, False, False), (False, True, True)])
+def test_max_drop_holds_with_its_probability_and_only_with_its_test(follows, monkeypatch):
+    arguments = Request(0.03), 400, COSTS._replace(follows=follows)
     found = drops(*arguments)
     assert np.mean(found <= 0.03) >= 0.9 and found.mean() > 0.01
     monkeypatch.setattr(thresholds, "most_errors", lambda count, rate, _: int(count * rate))
@@ -41,7 +41,9 @@ def test_max_drop_holds_with_its_probability_and_only_with_its_test(skippable, m
 def test_small_passes_run_only_where_they_pay(hardness, iterations):
     known, request = Calibration(outcomes(2000, 0, hardness)), Request(0.01)
     assert choose_policy(known, request, COSTS).iterations == iterations
-    assert choose_policy(known, request, COSTS._replace(skippable=False)).iterations == (0, 1, 2)
+    for follows in ((False, True, True), (False, False, True)):
+        found = choose_policy(known, request, COSTS._replace(follows=follows)).iterations
+        assert found == ((0, 1, 2) if follows[1] or hardness < 1 else (1, 2))
 
 
 @pytest.mark.parametrize("source", ["shipped", "cross_validated"])

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -11,10 +12,16 @@ from hypothesis import strategies as st
 
 from fbjax.early_exit import scheduler
 from fbjax.early_exit.rules import Policy
-from fbjax.early_exit.runtime import Batch, Costs, Look
+from fbjax.early_exit.runtime import Costs, Look
+
+
+def photo(*values):
+    return SimpleNamespace(square=np.array(values), frame=(0, 0, 1, 1))
 
 
 class Counter:
+    closer_at = None
+
     def __init__(self, sizes):
         self.batch_size, self.calls = sizes.__getitem__, []
 
@@ -23,11 +30,11 @@ class Counter:
         position, sure_at = batch.images.T
         total = position + (batch.carry[0] if batch.carry else 0)
         look = Look(np.stack([sure_at <= iteration, -total], 1), np.ones(len(total)))
-        return Batch(batch.images, [total]), look
+        return [total], look
 
 
 def run(runtime, sure_at, streams, iterations=(0, 1, 2)):
-    images = (np.array(pair) for pair in enumerate(sure_at))
+    images = (photo(*pair) for pair in enumerate(sure_at))
     runtime.streams = streams
     for part in scheduler.by_image(runtime, images, Policy(iterations, 1)):
         yield from part
@@ -76,7 +83,7 @@ def test_an_error_reaches_the_caller_and_leaves_no_thread():
 )
 def test_by_iteration_keeps_the_order_and_runs_nothing_ahead(count, sizes, streams):
     runtime = Counter(sizes)
-    runtime.streams, images = streams, [np.array([position, 0]) for position in range(count)]
+    runtime.streams, images = streams, [photo(position, 0) for position in range(count)]
     for t, rows in enumerate(scheduler.by_iteration(runtime, images, 3), 1):
         assert [row.probabilities[1] for row in rows] == [
             -position * t for position in range(count)
@@ -88,8 +95,8 @@ def test_by_iteration_keeps_the_order_and_runs_nothing_ahead(count, sizes, strea
 @pytest.mark.parametrize(("deadline", "count"), [(0, 1), (39, 2), (41, 3), (999, 3)])
 def test_a_deadline_allows_for_later_iterations_that_cost_more(monkeypatch, deadline, count):
     runtime = Counter([1, 1, 1])
-    runtime.costs = Costs((5, 15, 40), False)  # It does one multiply-add a second.
+    runtime.costs = Costs((5, 15, 40), (False, True, True))  # It does one multiply-add a second.
     monkeypatch.setattr(scheduler, "time", clock := mock.Mock())
     clock.monotonic = lambda: (0, *runtime.costs.macs)[len(runtime.calls)]
-    assert scheduler.by_deadline(runtime, [np.zeros(2)], 3, deadline)[0] == count
+    assert scheduler.by_deadline(runtime, [photo(0, 0)], 3, deadline)[0] == count
     assert len(runtime.calls) == count

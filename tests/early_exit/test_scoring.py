@@ -35,5 +35,5 @@ def test_the_score_is_that_of_a_plain_loop(seed, iterations, stop_at, answer_at,
     found = score(outcomes, Policy(iterations, stop_at, answer_at, rate), sample=range(3))
     assert (found.exits.tolist(), found.answers_right.tolist()) == (exits, answers)
     assert found.changed.tolist() == changed
-    costs = Costs((1, 4, 12), True)
+    costs = Costs((1, 4, 12), (False,) * 3)
     assert costs.saved(found.mean_macs(costs)) == pytest.approx(1 - work / 20 / 8)

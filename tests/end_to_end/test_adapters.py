@@ -17,7 +17,7 @@ def model(home):
 
 
 def test_adapters_teach_the_first_pass_and_survive_a_stop(home, model, tmp_path, monkeypatch):
-    changes = {"adapter_ranks": (4,), "state": True, "sizes": (8, 16), "calibration_share": 0.3}
+    changes = {"adapter_ranks": (4,), "sizes": (8, 16), "calibration_share": 0.3}
     changes |= {"steps": 60, "log_every": 20, "learning_rate": 0.02}
     changes |= {"augmentation": fbjax.Augmentation(crop_padding=0)}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -33,7 +33,10 @@ def test_adapters_teach_the_first_pass_and_survive_a_stop(home, model, tmp_path,
     found = tuned.probabilities(photos)
     assert (found.argmax(-1) == test.labels).mean(1).tolist() == results["top1"]
     answers = tuned.classify(photos, max_drop=0.1)  # Held-out images give the strong promise.
-    assert set(answers.macs) <= set(tuned.macs) and "probability 0.9" in answers.promise
+    assert (
+        set(answers.macs) <= {*tuned.macs, tuned.macs[1] - tuned.macs[0]}
+        and "probability 0.9" in answers.promise
+    )
 
     fbjax.export_onnx(tuned, tmp_path / "onnx")
     np.testing.assert_allclose(

@@ -10,7 +10,7 @@ import pytest
 import fbjax
 from experiments import cars
 from fbjax.classification.export.onnx_runtime import OnnxRuntime
-from fbjax.data.inputs import each_image
+from fbjax.data.inputs import each_photo
 from tests import exported, scenes, tiny
 from tests.over_backbone import NAMES, flags, results_of, train
 
@@ -85,12 +85,12 @@ def test_an_export_skips_sizes_and_finds_the_unknown_as_classify_does(
     names, confidences = zip(*map(script.Model().classify, files), strict=True)
     assert script.Model().policy.iterations == (2,) and list(names) == model.classify(files).names
     np.testing.assert_allclose(confidences, model.classify(files).confidences, atol=1e-4)
-    script.main([strangers / "odd"])
+    script.main(script.Model, [strangers / "odd"])
     assert capsys.readouterr().out.count("\t(unknown)\n") == 20
 
 
 def test_a_client_may_still_pass_on_every_output_but_the_first(model, export):
-    squares = np.array(list(each_image(NEW[:3], model.pixels)))
+    squares = np.array([photo.square for photo in each_photo(NEW[:3], model.pixels)])
     found = exported.probabilities(export, squares, 3)
     np.testing.assert_allclose(found, model.probabilities(squares), atol=1e-4)
 

@@ -58,9 +58,14 @@ def test_a_stopped_run_ends_as_it_would_have(name, caplog):
     assert_ends_alike(run, finished, FIXTURES / name / "checkpoints")
 
 
-@pytest.mark.parametrize("recipe", [released_runs.photos, released_runs.state])
-def test_a_run_over_a_frozen_backbone_finishes_on_all_of_its_photos(recipe):
-    recipe(run := stopped(finished := FIXTURES / "format_2" / recipe.__name__))
+@pytest.mark.parametrize("name", ["photos", "state"])
+def test_a_run_over_a_frozen_backbone_finishes_on_all_of_its_photos(name):
+    run = stopped(finished := FIXTURES / "format_2" / name)
+    with pytest.raises(fbjax.StorageError, match="whole_frame is False, not True"):
+        released_runs.photos(run, whole_frame=True)
+    images.main(
+        ["photos", "--backbone=backbone", f"--workdir={run}"]
+    )  # It keeps the run's framing.
     new, old = (read_json(each / "results.json") for each in (run, finished))
     assert new["images"]["train"] == old["images"]["train"] + old["images"]["test"]
     assert new["top1"] == pytest.approx(old["val_top1"], abs=0.03)

@@ -1,5 +1,7 @@
 """The backbones against `transformers` and `timm`. FBJAX_TEST_BACKBONES=all adds the large ones."""
 
+import csv
+import itertools
 import json
 import os
 
@@ -68,7 +70,7 @@ def reference(name):
 def assert_same_outputs(name, images, forward):
     config, params, head = read_backbone(name)
     found, (features, logits) = (
-        jax.jit(config.build().apply)({"params": params}, images),
+        jax.jit(config.build().apply)({"params": params}, images).features,
         forward(images),
     )
     np.testing.assert_allclose(found, features, atol=1e-4 * float(features.abs().max()))
@@ -108,13 +110,15 @@ def test_other_dimensions_load_from_a_folder(changes, tmp_path):
     assert_same_outputs(str(tmp_path), images, reference(str(tmp_path))[1])
 
 
-def test_imagenet_is_its_source_model_for_less_work(real_data, tmp_path):
+def test_imagenet_is_about_as_right_as_its_source_model(real_data, tmp_path):
     photos, model = sorted((real_data / "imagenet100").rglob("*.JPEG")), fbjax.load("imagenet")
+    truth = dict(csv.reader((real_data / "imagenet100/labels.csv").read_text().splitlines()))
+    truth = np.array([model.class_names[int(truth[photo.name])] for photo in photos])
     read, forward = reference("timm/resnet50.a1_in1k")
     wanted = np.array(model.class_names)[forward(read(photos))[1].argmax(1)]
     full, early = model.classify(photos), model.classify(photos, min_confidence=0.8)
-    assert len(photos) == 100 and (full.names == wanted).sum() >= 98
-    assert early.macs.mean() < full.macs.mean() / 1.3 and (early.names == wanted).sum() >= 88
+    assert len(photos) == 100 and (full.names == truth).sum() >= (wanted == truth).sum() - 4
+    assert early.macs.mean() < full.macs.mean() / 1.3 and (early.names == wanted).sum() >= 80
     assert "dog" in model.classify(photos, min_accuracy=0.95).names
 
     model.save(tmp_path / "whole")
@@ -137,3 +141,15 @@ def test_a_preprocessor_is_followed_as_transformers_does(kind, changes, tmp_path
     pixels = PixelFormat(**read_preprocessing(str(tmp_path))._asdict())
     found = pixels.normalize(pixels.fit(image)[None])[0]
     np.testing.assert_allclose(found, wanted, atol=1.5 / pixels.deviation[0])
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (720, 1280)])
+def test_imagenet_names_a_subject_in_any_corner(size, photos):
+    model, subject = fbjax.load("imagenet"), open_image(photos[-1]).resize((420, 280))
+    (wanted,) = model.classify(subject).names
+    for corner in itertools.product((0, size[0] - 420), (0, size[1] - 280)):
+        (frame := Image.new("RGB", size, "grey")).paste(subject, corner)
+        answers = model.classify(frame)
+        left, top, right, bottom = answers.boxes[0]
+        assert answers.names == [wanted] and (right - left) * (bottom - top) < 1280 * 720 / 2
+        assert left < corner[0] + 210 < right and top < corner[1] + 140 < bottom

@@ -37,13 +37,15 @@ def plain_dinov2(image, tensors):
     patches = np.stack([image[i : i + 4, j : j + 4].transpose(2, 0, 1).ravel() for i, j in corners])
     x = np.vstack([tensors["embeddings.cls_token"][0], linear("projection", patches)])
     x = x + tensors["embeddings.position_embeddings"][0]
-    split = (np.hsplit(linear(name, norm("norm1", x)), 2) for name in ("query", "key", "value"))
+    split = [np.hsplit(linear(name, norm("norm1", x)), 2) for name in ("query", "key", "value")]
+    weights = [scipy.special.softmax(k[1:] @ q[0] / 8**0.5) for q, k, _ in zip(*split, strict=True)]
     heads = [scipy.special.softmax(q @ k.T / 8**0.5, 1) @ v for q, k, v in zip(*split, strict=True)]
     x = x + next(layer("layer_scale1")) * linear("dense", np.hstack(heads))
     hidden = linear("fc1", norm("norm2", x))
     x = x + next(layer("layer_scale2")) * linear("fc2", hidden * scipy.special.ndtr(hidden))
     x = norm("layernorm", x)
-    return np.concatenate([x[0], x[1:].mean(0)])
+    features = np.concatenate([x[0], x[1:].mean(0)])
+    return features, x[1:].reshape(4, 4, -1), np.mean(weights, 0).reshape(4, 4)
 
 
 @pytest.fixture
@@ -55,8 +57,9 @@ def folder(tmp_path):
 def test_a_transformer_equals_its_equations(folder):
     config, params, head = read_backbone(str(folder))
     found = jax.jit(config.build().apply)({"params": params}, IMAGES)
-    wanted = [plain_dinov2(image, backbones.tensors()) for image in IMAGES]
-    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    wanted = zip(*(plain_dinov2(image, backbones.tensors()) for image in IMAGES), strict=True)
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert head is None and read_preprocessing(str(folder))[:4] == (20, 16, False, "bicubic")
 
 

@@ -113,10 +113,12 @@ def test_a_save_leaves_a_users_folder_of_any_name_alone(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "model.partial"]
 
 
-def test_a_users_file_among_the_modules_is_not_replaced(tmp_path):
+@pytest.mark.parametrize("place", ["modules", "modules/a", "arrays"])
+def test_a_users_file_deep_in_a_model_is_not_replaced(tmp_path, place):
     write_model(tmp_path, bundle(1)._replace(parts={"a": bundle(2)}))
     write_model(tmp_path, bundle(1)._replace(parts={"a": bundle(3)}))
-    (tmp_path / "modules/a/notes.txt").touch()
+    (tmp_path / place).mkdir(exist_ok=True)
+    (tmp_path / place / "notes.txt").touch()
     with pytest.raises(fbjax.StorageError, match="other files"):
         write_model(tmp_path, bundle(4))
 

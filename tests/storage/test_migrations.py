@@ -129,7 +129,12 @@ def test_results_of_every_format_have_one_schema(tiny_run):
     today = read_json(tiny_run / "results.json")
     for name in NAMES[:6]:
         results = read_json(SECOND / name / "results.json")
-        assert results["trade_off"]["stateful"].keys() == today["trade_off"]["stateful"].keys()
+        state = name not in ("photos", "photos_tuned")
+        (curve,) = results["trade_off"].values()
+        assert (
+            curve.keys() == today["trade_off"]["stateful"].keys()
+            and results["follows"][-1] == state
+        )
         shared = today["early_exit"][0].keys() - {"job_images", "macs_range"}
         assert all(row.keys() >= shared for row in results["early_exit"])
 

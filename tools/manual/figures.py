@@ -8,6 +8,7 @@ import numpy as np
 import fbjax
 from fbjax.classification.report import section as classification
 from fbjax.classification.report.designs import trade_off_lines
+from fbjax.classification.report.looks import draw_looks, seen_in
 from fbjax.cli.presets import preset_settings
 from fbjax.data.framing import Framing
 from fbjax.modular import report as sorting
@@ -41,6 +42,11 @@ def _refining() -> Picture:
         return charts.to_picture("", figure)
 
 
+def _closer() -> Picture:
+    photo = Path(__file__).parents[2] / "docs/coffee.jpg"
+    return draw_looks(photo, *seen_in(fbjax.load("imagenet"), [photo]), "The photo")
+
+
 def _accuracy_against_cost() -> Picture:
     ours, quoted = measurement("cifar_efficient"), {"markerfacecolor": "white", "linestyle": ":"}
     apart = quoted | {"linestyle": ""}
@@ -72,7 +78,7 @@ def _photos() -> Picture:
         panels[1].sharey(panels[0])
         axes_names = "Mean multiply-adds for an image (G)", "Test top-1 (%)"
         for axes, (name, title) in zip(panels, titles.items(), strict=True):
-            charts.draw_lines(axes, trade_off_lines(measurement(name), 1e9, False), *axes_names)
+            charts.draw_lines(axes, trade_off_lines(measurement(name), 1e9), *axes_names)
             axes.set_title(title, fontsize=10)
         del figure.legends[1:]
         return charts.to_picture("", figure)
@@ -109,6 +115,7 @@ def _sorting() -> Iterator[tuple[str, Picture]]:
 def pictures() -> Iterator[tuple[str, Picture]]:
     """Each figure, with the name of its file."""
     yield "refining", _refining()
+    yield "closer", _closer()
     yield "photos", _photos()
     yield "accuracy_against_cost", _accuracy_against_cost()
     yield from _early()

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tools.manual import figures, tables
+from tools.manual import figures, photo_tables, tables
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -11,11 +11,12 @@ _BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def with_tables(page: str) -> str:
-    """Fills each marked block. Its marker names a function in `tables`, then any arguments."""
+    """Fills each marked block. Its marker names a table's function, then any arguments."""
 
     def fill(block: re.Match) -> str:
         name, *arguments = block[2].split()
-        return f"{block[1]}{getattr(tables, name)(*arguments).markdown()}\n{block[3]}"
+        table = (vars(tables) | vars(photo_tables))[name]
+        return f"{block[1]}{table(*arguments).markdown()}\n{block[3]}"
 
     return _BLOCK.sub(fill, page)
 

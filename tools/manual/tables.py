@@ -3,9 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from benchmarks import photos as photos_benchmark
 from benchmarks import speed as speed_benchmark
-from fbjax.classification.report.designs import giga
 from fbjax.pose import report as pose_report
 from fbjax.report.parts import Table, percent
 from fbjax.report.saved_run import SavedRun
@@ -31,9 +29,9 @@ def shipped(name: str = "cifar_efficient") -> Table:
     return Table("", [*header, "Validation top-1"], rows)
 
 
-def headline() -> Table:
+def headline(name: str) -> Table:
     """The first columns of `shipped`."""
-    table = shipped()
+    table = shipped(name)
     return Table("", table.header[:3], [row[:3] for row in table.rows])
 
 
@@ -170,42 +168,6 @@ def job_sizes() -> Table:
     return Table("", ["Images in a job", *each[0], *each[1]], list(rows.values()))
 
 
-def _percents(shares: list[float]) -> str:
-    mean, least, most = (percent(x(shares), 1) for x in (statistics.mean, min, max))
-    return f"{mean} ({least} to {most})"
-
-
-def unknown() -> Table:
-    """The photos that are turned away, over several choices of the known classes."""
-    runs = measurement("trust")["unknown"]
-    options = {"full": "None", "max_drop": "`max_drop=0.01`", "0.8": "`min_confidence=0.8`"}
-    rows = [
-        [option, *(_percents([run[key][kind] for run in runs]) for kind in ("known", "others"))]
-        for key, option in options.items()
-    ]
-    return Table("", ["Option", "Unknown, of its own classes (%)", "Of the other 84 (%)"], rows)
-
-
-def trust() -> Table:
-    """Suspect labels and near-copies."""
-    found = measurement("trust")
-    rows = [
-        [
-            "5% of the labels made wrong",
-            f"Percent among as many first suspects: {_percents(found['suspects_found'])}",
-        ],
-        [
-            "100 photos in four meaningless classes, with three near-copies each",
-            f"Top-1 is {percent(found['meaningless']['top1'], 1)}%, where chance is 25%",
-        ],
-    ]
-    kinds = {"versions": "photos, in fours", "fixed camera": "frames of one camera"}
-    for kind, words in kinds.items():
-        seconds = " and ".join(f"{x:.1f}" for x in found["seconds_to_group"][kind].values())
-        rows.append([f"Near-copies among 2,000 and 20,000 {words}", f"{seconds} seconds"])
-    return Table("", ["Test", "Result"], rows)
-
-
 def files() -> Table:
     """Two commands on folders of two sizes."""
     rows = [
@@ -234,70 +196,9 @@ def start_up() -> Table:
     )
 
 
-def photos(*names: str) -> Table:
-    """Runs over a backbone: each size alone, and then early exit."""
-    rows = []
-    for name in names:
-        run = measurement(name)
-        columns = (run[key] for key in ("sizes", "size_macs", "stateless_top1", "stateful_top1"))
-        found = [
-            [f"{size} pixels", giga(macs), *map(percent, top1)]
-            for size, macs, *top1 in zip(*columns, strict=True)
-        ]
-        for row in (row for row in run["early_exit"] if not row["state"]):
-            work = "{} ({} to {})".format(*map(giga, (row["mean_macs"], *row["macs_range"])))
-            found.append([f"`max_drop={row['max_drop']}`", work, percent(row["top1"]), ""])
-        rows += [[f"`{name}`" * (not index), *row] for index, row in enumerate(found)]
-    return Table("", ["Run", "Answer at", "G multiply-adds", "Top-1", "With state"], rows)
-
-
-def photos_headline() -> Table:
-    """The usual model, and early exit with each preset."""
-    probe, frozen = measurement("photos_timed")["probe_top1"], measurement("photos")
-    rows = [
-        ["DINOv2-S and a linear probe, in PyTorch", giga(frozen["size_macs"][-1]), percent(probe)]
-    ]
-    for name in ("photos", "photos_tuned"):
-        row = measurement(name)["early_exit"][0]
-        rows.append([f"`{name}`, `max_drop=0.01`", giga(row["mean_macs"]), percent(row["top1"])])
-    return Table("", ["Model", "Mean G multiply-adds", "Top-1"], rows)
-
-
-def photos_timed(*names: str) -> Table:
-    """`benchmarks.pretrained`. Only the first run was timed on a quiet machine."""
-    rows = []
-    for index, name in enumerate(names):
-        run = measurement(name)
-        seconds = ("" if index else f"{run[key]:.0f}" for key in ("seconds", "torch_embed_seconds"))
-        probe = percent(run["probe_top1"]) if "probe_top1" in run else ""
-        peak = f"{run['peak_bytes'] / 1e9:.2f}"
-        rows.append([f"`{name}`", f"{run['photos']:,}", peak, *seconds, probe])
-    header = ["Run", "Photos", "Peak GB", "Seconds", "PyTorch's seconds", "Its probe's top-1"]
-    return Table("", header, rows)
-
-
-def imagenet() -> Table:
-    """The model `imagenet`, on photos that neither calibrated it nor set its temperatures."""
-    run = measurement("imagenet")
-    test = run["test"]
-    columns = zip(run["sizes"], test["size_macs"], test["stateless_top1"], strict=True)
-    rows = [[f"{size} pixels", giga(macs), percent(top1)] for size, macs, top1 in columns]
-    return Table("", ["Answer at", "G multiply-adds", "Top-1"], rows)
-
-
 def speed(name: str = "speed") -> Table:
     """Against PyTorch."""
     return speed_benchmark.table(measurement(name))
-
-
-def photo_sides() -> Table:
-    """From JPEG files to names, beside the peers."""
-    return photos_benchmark.sides_table(measurement("photos_speed"))
-
-
-def photo_ratios() -> Table:
-    """Against the fastest peer."""
-    return photos_benchmark.ratios_table(measurement("photos_speed"))
 
 
 def iterations() -> Table:
@@ -353,6 +254,8 @@ def sorting_study() -> Table:
     """What else each setting of the sorting studies measured, over its seeds."""
     rows = []
     for runs in _sorting_runs("regimes", "rate", "sampling"):
+        if runs[0].settings["regime"] == "staged":  # No verdict rests on those.
+            continue
         length, shares = runs[0].settings["length"], [x.results["accuracy_by_length"] for x in runs]
         gradient = (
             statistics.mean(statistics.mean(run.curve(key)[1]) for run in runs)
@@ -374,22 +277,18 @@ def sorting_study() -> Table:
 
 
 def reward() -> Table:
-    """Each seed of `sort_reward`."""
-    rows = []
-    for run in recorded("sorting_small", "sort_reward"):
-        results = run.results
-        steps = (results[key]["20"] for key in ("steps_by_length", "reference_steps_by_length"))
-        rows.append(
-            [
-                run.settings["seed"],
-                f"{results['train_seconds']:.0f}",
-                f"{results['steps']:,}",
-                *(percent(results["accuracy_by_length"][length]) for length in ("10", "20")),
-                *(f"{mean:.1f}" for mean in steps),
-            ]
-        )
-    header = ["Seed", "Seconds", "Updates", "Sorted at 10 (%)", "At 20 (%)"]
-    return Table("", [*header, "Mean steps at 20", "The reference's"], rows)
+    """`sort_reward`, over its seeds."""
+    results = [run.results for run in recorded("sorting_small", "sort_reward")]
+    steps = (
+        [x[key]["20"] for x in results] for key in ("steps_by_length", "reference_steps_by_length")
+    )
+    row = [
+        _spread([x["train_seconds"] for x in results], ".0f"),
+        percent(min(x["accuracy_by_length"][length] for x in results for length in ("10", "20"))),
+        *(_spread(means, ".0f") for means in steps),
+    ]
+    header = ["Seconds", "Least sorted, at 10 and 20 (%)", "Mean steps at 20", "The reference's"]
+    return Table("", header, [row])
 
 
 def reuse() -> Table:

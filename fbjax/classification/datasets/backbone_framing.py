@@ -9,7 +9,7 @@ from fbjax.networks.backbones.checkpoint import read_preprocessing
 def choose_framing(
     image_size: int, stretch: bool, pretrained: PretrainedSettings | None
 ) -> Framing:
-    """A backbone's framing is scaled to the last of its `sizes`. `stretch` overrides its crop."""
+    """For a backbone, the whole photo or else its makers' crop, at the last of its `sizes`."""
     if not pretrained:
         check_image_size(image_size)
         return Framing(size=image_size, stretch=stretch)
@@ -17,5 +17,7 @@ def choose_framing(
     side = pretrained.sizes[-1] if pretrained.sizes else own.window
     if stretch:
         return Framing(size=side, stretch=True, resample=own.resample)
+    if pretrained.whole_frame:
+        return Framing(size=side, window=side, stretch=True, resample=own.resample)
     size = own.size * side // own.window
     return Framing(size=size, window=side, stretch=own.stretch, resample=own.resample)

@@ -21,6 +21,7 @@ from fbjax.data.array_cache import image_key
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name
 from fbjax.data.inputs import Images, each_item, read_items, readable, with_thumbnail
+from fbjax.data.photo import Photo
 from fbjax.errors import DataError, some_of
 from fbjax.paths import local_path
 
@@ -33,9 +34,9 @@ Labels = Sequence[int | str | None] | np.ndarray | str | os.PathLike
 
 
 class Example(NamedTuple):
-    """uint8 [size, size, 3], its thumbnail and `image_key`, and its label and file, if known."""
+    """A photo, its thumbnail and `image_key`, and its label and file, if known."""
 
-    image: np.ndarray
+    photo: Photo | None
     thumbnail: np.ndarray
     key: int
     label: int | None
@@ -61,7 +62,7 @@ def _find_classes(names: Iterable[str], classes: Sequence[str]) -> dict[str, int
 
 def _of_files(labels: dict[Path, Any], framing: Framing, skipped: list[str]) -> Examples:
     files = readable(((x, x) for x in labels), lambda x: with_thumbnail(x, framing), skipped)
-    each = (Example(*read, image_key(read[0]), labels[x], str(x)) for x, read in files)
+    each = (Example(*read, image_key(read[0].square), labels[x], str(x)) for x, read in files)
     return Examples(each, skipped)
 
 
@@ -152,10 +153,10 @@ def in_order(images: Images, labels: Sequence[int] | None, framing: Framing) -> 
         files = (str(item) if isinstance(item, Path) else None for item in named)
         given, count = iter(labels or ()), 0
         images_read = read_items(items, lambda item: with_thumbnail(item, framing))
-        for file, (image, thumbnail) in zip(files, images_read, strict=True):
+        for file, (photo, thumbnail) in zip(files, images_read, strict=True):
             count += 1
             if labels is None or count <= len(labels):
-                yield Example(image, thumbnail, image_key(image), next(given, None), file)
+                yield Example(photo, thumbnail, image_key(photo.square), next(given, None), file)
         if labels is not None and count != len(labels):
             raise DataError(f"Each image needs one label, and there are {len(labels)} for {count}.")
 

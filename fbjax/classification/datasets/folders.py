@@ -75,8 +75,8 @@ def _rows(files: Iterable[tuple[Path, int]], framing: Framing) -> Iterator:
         try:
             # The rank comes from the file, so a model that is fine-tuned at any size holds out
             # what its parent did.
-            image, thumbnail = with_thumbnail(path, framing)
-            yield image, label, zlib.crc32(read_bytes(path)), str(path), thumbnail
+            photo, thumbnail = with_thumbnail(path, framing)
+            yield photo.square, label, zlib.crc32(read_bytes(path)), str(path), thumbnail
         except DataError as error:
             yield skippable(error)
 
@@ -99,7 +99,7 @@ def load_folders(
       taxonomy: A CSV file of class and group. It overrides any group folders.
       data_dir: The TFDS cache.
       stretch: Stretch each whole image to the square instead.
-      pretrained: Prepare the images as its backbone expects, and ignore `image_size`.
+      pretrained: Prepare the images for its backbone, and ignore `image_size`.
       labels: A CSV, text or JSON file of file and class, for images that are not in class folders.
     """
     framing = choose_framing(image_size, stretch, pretrained)

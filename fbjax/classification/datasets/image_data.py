@@ -74,6 +74,7 @@ class ImageData:
             ],
             **{f"number of {split} images": len(x) for split, x in self._splits().items()},
             "image size": self.train.read(np.arange(1)).shape[1],
+            **({"framing": "the whole photo"} if self.stretched else {}),
         }
 
     def describe(self, train: int, validation: int, calibration: int, tested: bool = True) -> str:

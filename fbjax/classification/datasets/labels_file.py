@@ -105,6 +105,18 @@ def _names_no_image(source: Path, labels: str | Path, paths: list[Path]) -> Data
     )
 
 
+def _joins_several(cell: str, classes: Collection[str]) -> bool:
+    """`classes` are folded. The surer the sign between its parts, the fewer need be classes."""
+    if re.search(r"""\[\s*['"{].+,.+\]""", cell):
+        return True
+    signs = r"""[][{}:,;|&'"]|(?<!\d)[/+]"""  # Between digits, these two are arithmetic.
+    for between, fewest in (("[|;]", 1), (signs, 2), (rf"{signs}|\s", 2)):
+        parts = [fold(part) for part in re.split(between, cell) if part.strip()]
+        if len(parts) > 1 and len(set(parts).intersection(classes)) >= fewest:
+            return True
+    return False
+
+
 def _single_classes(
     classes: Mapping[int, str], labels: str | Path, known: Collection[str]
 ) -> dict[int, str]:
@@ -112,15 +124,12 @@ def _single_classes(
     names = set(classes.values()) - {*_MISSING}
     folded, allowed = set(map(fold, [*names, *known])) - {""}, set(map(fold, known))
     for name in sorted(name for name in names if fold(name) not in allowed):
-        for between in (r"[][{}:,;|/+&'\"]", r"[][{}:,;|/+&'\"\s]"):
-            parts = [x.strip() for x in re.split(between, name) if fold(x) in folded]
-            is_list = re.search(r"\[.+,.+\]\}?$", name)
-            if (len(set(parts)) > 1 and fold(name) != fold(parts[0])) or is_list:
-                raise DataError(
-                    f"{labels} has the class '{name[:80]}', which joins several classes. Give each "
-                    "image one class. If that is a class of its own, write it with underscores "
-                    "alone between its words."
-                )
+        if _joins_several(name, folded):
+            raise DataError(
+                f"{labels} has the class '{name[:80]}', which joins several classes. Give each "
+                "image one class. If that is a class of its own, write it with underscores alone "
+                "between its words."
+            )
     whole = {x: fold(x) for x in names if re.fullmatch(r"-?\d+", fold(x)) and fold(x) in names}
     return {row: whole.get(name, name) for row, name in classes.items()}
 

@@ -34,7 +34,8 @@ def _cached_split(
     def pixels(path: Path, key: str, form: int = _SQUARE) -> np.ndarray:
         if (image := caches[form].get(key)) is not None:
             return image
-        forms = with_thumbnail(path, framing)
+        photo, thumbnail = with_thumbnail(path, framing)
+        forms = photo.square, thumbnail
         if content_key(read_bytes(path)) != key:
             raise DataError(f"{path} changed while it was in use.")
         for cache, image in zip(caches, forms, strict=True):

@@ -73,8 +73,18 @@ class Table(NamedTuple):
                 f"{self.path} marks no {what} for {some_of([self.keys[i] for i in unmarked], 3)}. "
                 f"Add a column for theirs, or remove those rows. {or_else}"
             )
-        joined = {row: names[0] for row, names in marked.items()}
+        joined = {row: x[0] for row, x in marked.items() if x[0] != "Unlabeled"}  # As Roboflow's.
         return [{header: f"{'/'.join(marking[:3])}/...", **joined}, *rest]
+
+    def _is_one_hot(self, headed: list[Column], rows: set[int]) -> bool:
+        """Whether columns with headers such as `class_1` or `label` only mark one class each."""
+        marks = ({i: _MARKS.get(fold(x)) for i, x in c.items() if i in rows} for c in self.others)
+        marking = [
+            (c, x) for c, x in zip(self.others, marks, strict=True) if None not in x.values()
+        ]
+        once = sorted(i for _, x in marking for i, mark in x.items() if mark) == sorted(rows)
+        among = sum(any(column is c for c, _ in marking) for column in headed) == len(headed)
+        return once and among and (len(marking) > 2 or len(headed) > 1)
 
     def values(self, find: Find, what: str, *words: Collection[str]) -> Column:
         """The column that classifies the keys. `words` may head it, the surest ones first."""
@@ -93,6 +103,8 @@ class Table(NamedTuple):
         found, *unsure = map(self.headed, words)
         for columns in unsure:  # COCO's `category` is a class's name, and other files' its group.
             found = found or [x for x in columns if not groups_nothing(x)]
+        if found and self._is_one_hot(found, rows):
+            found = []
         if not found:
             filled = [x for x in self.others if cells(x)]
             numbering = (_is_numeric(cells(x)) and groups_nothing(x) for x in filled)

@@ -13,6 +13,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from fbjax.classification.datasets.layout import SPLIT_WORDS
 from fbjax.data.text_file import read_text
 from fbjax.errors import DataError
 
@@ -33,24 +34,28 @@ def _delimited(text: str, delimiter: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
 
 
-def _spaced(text: str) -> Iterator[list[str]]:
-    """If the lines differ in their number of fields, the files' or classes' names hold spaces."""
+def _spaced(text: str, names_hold_spaces: bool) -> Iterator[list[str]]:
+    """Lines that differ in their number of fields are a file, a class, and perhaps a split."""
     lines = [line.strip().replace("\t", " ") for line in text.splitlines()]
     rows = list(_delimited("\n".join(lines), " "))
-    widths = {len(row) for row in rows if row and not row[0].startswith("#")}
+    ragged = len({len(row) for row in rows if row and not row[0].startswith("#")}) > 1
+    splits = {row[-1].lower() for row in rows if len(row) > 2} & {*SPLIT_WORDS, "split"}
     for line, row in zip(lines, rows, strict=False):
-        named = re.fullmatch(r'([^"]*?\.[a-zA-Z]{3,4}) +([^"]+)', line)
-        if named and (len(widths) > 1 or " " in named[1]):
-            yield list(named.groups())
-        else:
-            yield [row[0], " ".join(row[1:])] if row and len(widths) > 1 else row
+        if named := names_hold_spaces and re.fullmatch(r'([^"]*?\.[a-zA-Z]{3,4}) +([^"]+)', line):
+            row = [named[1], *named[2].split()]
+        if ragged and row[1:]:
+            end = len(row) - (len(splits) > 1 and len(row) > 2 and row[-1].lower() in splits)
+            row = [row[0], " ".join(row[1:end]), *row[end:]]
+        yield row
 
 
-def _cell(value: Any) -> str:
+def _cells(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each value within nested objects, beside the keys that lead to it."""
     value = value[0] if isinstance(value, list) and len(value) == 1 else value
-    if value is None or value == []:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, dict):
+        yield from (cell for key, inner in value.items() for cell in _cells(inner, (*keys, key)))
+    elif value is not None and value != []:
+        yield keys, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _json_rows(path: str | Path, text: str) -> list[_Row]:
@@ -60,12 +65,12 @@ def _json_rows(path: str | Path, text: str) -> list[_Row]:
         while (at := space.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             value, at = decoder.raw_decode(text, at)
             records += value if isinstance(value, list) else [value]
-        rows = [{key: _cell(x) for key, x in record.items()} for record in records]
-    except (ValueError, RecursionError, AttributeError) as error:
+        if len(records) == 1:
+            records = [{"file": file, "class": x} for file, x in records[0].items()]
+        rows = [dict(_cells(dict(record))) for record in records]
+    except (ValueError, RecursionError, TypeError) as error:
         raise DataError(f"{path} is not a list of JSON objects: {error}.") from error
-    if len(rows) == 1:
-        return [enumerate(pair) for pair in rows[0].items()]
-    return [{key: key for row in rows for key in row}.items(), *(row.items() for row in rows)]
+    return [{keys: keys[-1] for row in rows for keys in row}.items(), *(x.items() for x in rows)]
 
 
 def readings(path: str | Path, megabytes: int) -> Iterator[list[list[Column]]]:
@@ -76,7 +81,10 @@ def readings(path: str | Path, megabytes: int) -> Iterator[list[list[Column]]]:
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         yield [_columns(_json_rows(path, text))]
         return
-    for ways in ([_delimited(text, x) for x in ",;\t|" if x in text], [_spaced(text)]):
+    for ways in (
+        [_delimited(text, x) for x in ",;\t|" if x in text],
+        [_spaced(text, False), _spaced(text, True)],
+    ):
         sheets = []
         for rows in ways:
             with contextlib.suppress(csv.Error):  # The wrong delimiter can give an overlong cell.

@@ -17,8 +17,6 @@ from fbjax.early_exit.runtime import Look, Runtime
 from fbjax.early_exit.scheduler import by_image
 from fbjax.early_exit.scoring import Outcomes
 
-_NO_PIXELS = np.zeros(0, np.uint8)
-
 
 def compliance(fine_right: np.ndarray, coarse_right: np.ndarray) -> np.ndarray:
     """Section 4.2.3: P(coarse right | fine wrong) over the last axis; 1 with no fine mistake."""
@@ -96,12 +94,12 @@ def predict_examples(
     """
     examples, ahead = itertools.tee(examples)
     every, parts, done = Policy(tuple(range(len(runtime.costs.macs)))), [], list[Example]()
-    for part in by_image(runtime, (example.image for example in ahead), every):
+    for part in by_image(runtime, (x.photo for x in ahead if x.photo), every):
         look = Look.stack([Look.stack(looks) for looks in part], axis=1)
         batch = list(itertools.islice(examples, len(part)))
         labels = None if batch[0].label is None else np.array([x.label for x in batch])
         parts.append(Predictions.of(look, labels, taxonomy))
-        done += (example._replace(image=_NO_PIXELS) for example in batch)
+        done += (example._replace(photo=None) for example in batch)
     return jax.tree.map(lambda *each: np.concatenate(each, -1), *parts) if parts else None, done
 
 

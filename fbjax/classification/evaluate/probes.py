@@ -3,18 +3,23 @@
 The images and classes of the figures depend on the data alone, so runs can stand side by side.
 """
 
+import contextlib
 import json
+import math
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from fbjax.classification.evaluate.predictions import Predictions, most_confident_mistakes
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.image_files import open_image
 from fbjax.data.image_set import ImageSet
+from fbjax.data.photo import box_around
+from fbjax.errors import DataError
 
 _QUERIES, _CLASSES, _PER_CLASS, _THUMBNAIL = 5, 5, 20, 64
-_MISTAKES = 12
+_MISTAKES, _OF_A_FILE = 12, 192
 
 
 def _directions(features: np.ndarray) -> np.ndarray:
@@ -59,19 +64,41 @@ def timed_tsne(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray
     return {"tsne_points": embedded, "tsne_labels": labels[chosen]}
 
 
-def small_copies(images: ImageSet, positions: np.ndarray) -> np.ndarray:
-    """These images, at a size for the report."""
-    side = min((pixels := images.read(positions)).shape[1], 2 * _THUMBNAIL)
-    return np.array([Image.fromarray(x).resize((side, side)) for x in pixels])
+def _with_box(file: Path, where: np.ndarray | None) -> Image.Image:
+    image = open_image(file, at_least=_OF_A_FILE)
+    width, height = (math.ceil(_OF_A_FILE * side / max(image.size)) for side in image.size)
+    small = image.resize((width, height))
+    if where is not None:
+        left, top, right, bottom = box_around(where, small.size)
+        ImageDraw.Draw(small).rectangle((left, top, right - 1, bottom - 1), None, "#FFD700", 2)
+    return small
 
 
-def mistakes(predictions: Predictions, images: ImageSet) -> dict[str, np.ndarray]:
+def small_copies(
+    images: ImageSet, positions: np.ndarray, where: np.ndarray | None = None
+) -> np.ndarray:
+    """These images for the report, in their own shapes, each with the box of any closer look."""
+    if images.files is None:
+        side = min((pixels := images.read(positions)).shape[1], 2 * _THUMBNAIL)
+        return np.array([Image.fromarray(x).resize((side, side)) for x in pixels])
+    squares = np.full((len(positions), _OF_A_FILE, _OF_A_FILE, 3), 255, np.uint8)
+    for square, i in zip(squares, positions, strict=True):
+        with contextlib.suppress(DataError):  # A file that has gone since must not end the run.
+            small = _with_box(Path(images.files[i]), None if where is None else where[i])
+            left, top = ((_OF_A_FILE - side) // 2 for side in small.size)
+            square[top : top + small.height, left : left + small.width] = np.asarray(small)
+    return squares
+
+
+def mistakes(
+    predictions: Predictions, images: ImageSet, where: np.ndarray | None
+) -> dict[str, np.ndarray]:
     """Each image's label and last answer, and the most confident mistakes."""
     found, confidences = predictions.classes[-1], predictions.outcomes.fine_confidence[-1]
     arrays = {"test_labels": images.labels, "test_answers": found}
     if not len(shown := most_confident_mistakes(found == images.labels, confidences)[:_MISTAKES]):
         return arrays
-    arrays["mistake_images"] = small_copies(images, shown)
+    arrays["mistake_images"] = small_copies(images, shown, where)
     arrays |= {"mistake_positions": shown, "mistake_confidences": confidences[shown]}
     if images.files is not None:
         text = json.dumps([Path(x).name for x in images.files[shown]])  # Orbax saves no strings.

@@ -1,6 +1,6 @@
 """The results.json of any classifier's run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,15 +20,16 @@ from fbjax.early_exit.scoring import Outcomes, score
 from fbjax.networks.cost import count_parameters
 
 
-def compare_designs(by_state: Mapping[bool, Outcomes], macs: Sequence[int]) -> dict[str, Any]:
-    """Top-1 and early exit with the state off, where any iteration can be skipped, and on."""
-    results: dict[str, Any] = {"trade_off": {}, "early_exit": []}
-    for state, test in sorted(by_state.items()):
-        name, costs = "stateful" if state else "stateless", Costs(tuple(macs), not state)
-        results[f"{name}_top1"] = test.fine_right.mean(1).tolist()
-        results["trade_off"][name] = trade_off(test, costs)
-        results["early_exit"] += ({"state": state, **row} for row in early_exits(test, costs))
-    return results | {"size_macs": np.diff(macs, prepend=0).tolist()}
+def work_and_savings(test: Outcomes, costs: Costs) -> dict[str, Any]:
+    """What each iteration costs, and what early exit would save."""
+    state = any(costs.follows)
+    return {
+        "macs": list(costs.macs),
+        "size_macs": np.diff(costs.macs, prepend=0).tolist(),
+        "follows": list(costs.follows),
+        "trade_off": {"stateful" if state else "stateless": trade_off(test, costs)},
+        "early_exit": [{"state": state, **row} for row in early_exits(test, costs)],
+    }
 
 
 class Tested(NamedTuple):
@@ -36,13 +37,15 @@ class Tested(NamedTuple):
 
     Attributes:
       features: For the paper's figures. None leaves those out.
-      twin_logits: With the state switched the other way, if the model can run so.
+      alone: Each iteration's logits without those of the one before, if it only adds them.
+      where: [N, 4], what a closer look was pointed to.
     """
 
     logits: np.ndarray
     familiarity: np.ndarray | float = 1
     features: np.ndarray | None = None
-    twin_logits: np.ndarray | None = None
+    alone: np.ndarray | None = None
+    where: np.ndarray | None = None
 
 
 class FittedClassifier(NamedTuple):
@@ -68,21 +71,19 @@ class FittedClassifier(NamedTuple):
     def score(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Scores the test images. Returns the results, and arrays for the report."""
         model, taxonomy, test = self.model, self.model.taxonomy, self.test
-        logits, familiarity, features, twin = self.predict()
+        logits, familiarity, features, alone, where = self.predict()
         found = Predictions.of_logits(logits, test.labels, taxonomy, familiarity)
-        designs = {(state := not model.network.skippable): found.outcomes}
-        if twin is not None:
-            other = Predictions.of_logits(twin, test.labels, taxonomy, familiarity)
-            designs[not state] = other.outcomes
-        results = found.metrics() | compare_designs(designs, model.macs)
-        if False not in designs:
-            results["stateless_top1"] = stateless_top1(
-                model, logits, self.train, test, self.batch_size
-            )
+        results = found.metrics() | work_and_savings(found.outcomes, model.runtime.costs)
+        results["stateful_top1"] = results["top1"]
+        results["stateless_top1"] = (
+            stateless_top1(model, logits, self.train, test, self.batch_size)
+            if alone is None
+            else (alone.argmax(-1) == test.labels).mean(-1).tolist()
+        )
         if model.network.knows_unknown and test is self.data.test:  # Others set the threshold.
             levels = score(found.outcomes, model.policy(Request())).levels
             results["unknown"] = float(np.mean(levels == UNKNOWN))
-        samples = probes.mistakes(found, test)
+        samples = probes.mistakes(found, test, where)
         if features is not None:
             samples |= probes.figures(features, test, taxonomy)
         suspects, shown = list[dict](), dict[str, np.ndarray]()
@@ -95,7 +96,7 @@ class FittedClassifier(NamedTuple):
         results |= {
             **self.validation.metrics("val_"),
             **model.network.depths,
-            "macs": model.macs,
+            "closer": model.pixels.looks_closer,
             "parameters": count_parameters(model.variables),
             "data": self.data.name,
             "groups": len(taxonomy.group_names),

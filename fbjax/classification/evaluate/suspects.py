@@ -12,10 +12,14 @@ _SHOWN, _LOOKALIKES = 6, 3
 
 
 class CrossValidated(NamedTuple):
-    """The last iteration's features of each training image, and the logits from the other folds."""
+    """The last iteration's features of each training image, and the logits from the other folds.
+
+    `where` is what a closer look was pointed to.
+    """
 
     features: np.ndarray
     logits: np.ndarray
+    where: np.ndarray | None = None
 
 
 def _with_lookalikes(position: int, features: np.ndarray, images: ImageSet) -> list[int]:
@@ -51,6 +55,6 @@ def find_suspects(
     features = found.features.astype(np.float32)
     features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-12
     shown = np.array([_with_lookalikes(i, features, images) for i in ranked[:_SHOWN]])
-    pixels = small_copies(images, shown.ravel())
+    pixels = small_copies(images, shown.ravel(), found.where)
     pixels = pixels.reshape(*shown.shape, *pixels.shape[1:])
     return rows, {"suspect_images": pixels, "suspect_labels": labels[shown]}

@@ -49,7 +49,8 @@ class OnnxRuntime:
 
     def __init__(self, folder: Path):
         self.facts = facts = json.loads((folder / "model.json").read_bytes())
-        self.costs = Costs(tuple(facts["macs"]), facts["skippable"])
+        self.costs = Costs(tuple(facts["macs"]), tuple(facts["follows"]))
+        self.closer_at = facts["closer_at"] and facts["closer_at"] - 1
         self.later_macs, self.knows_unknown = facts["later_macs"], facts["familiarity"]
         self._open = functools.cache(lambda name: open_graph(folder / name))
 
@@ -61,11 +62,11 @@ class OnnxRuntime:
     def batch_size(self, iteration: int) -> int:
         return 16
 
-    def step(self, batch: Batch, iteration: int) -> tuple[Batch, Look]:
+    def step(self, batch: Batch, iteration: int) -> tuple[list[Any], Look]:
         inputs = {"images": batch.images}
         if iteration:
             inputs = {f"state_{i}": x for i, x in enumerate([batch.images, *batch.carry])}
             inputs["iteration"] = np.array([iteration + 1], np.int32)
         probabilities, *state = self.graph(iteration).run(None, inputs)
         familiarity = state.pop() if self.knows_unknown else np.ones(len(probabilities), "f")
-        return Batch(batch.images, state[1:]), Look(probabilities, familiarity)
+        return state[1:], Look(probabilities, familiarity)

@@ -1,15 +1,19 @@
 """What an export's predict.py does. It is copied into the export, and runs without JAX."""
 
+import io
 import math
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from fbjax.classification.answers import Answers, answer_in_parts, in_words
 from fbjax.classification.export.onnx_runtime import OnnxRuntime
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.folder_tree import expand_folders
 from fbjax.data.framing import Framing
+from fbjax.data.photo import read_photo
 from fbjax.early_exit.rules import Policy
 from fbjax.errors import DataError, FbjaxError, printable
 from fbjax.storage.migrations import restore_taxonomy
@@ -26,7 +30,9 @@ class Exported:
         self.runtime = OnnxRuntime(Path(folder).absolute())
         self.facts = facts = self.runtime.facts
         options = {name: facts[name] for name in ("stretch", "window", "resample")}
-        self.framing = Framing(size=facts["image_size"], **options)
+        self.framing = Framing(
+            size=facts["image_size"], looks_closer=bool(facts["closer_at"]), **options
+        )
         classes = {name: facts[name] for name in ("class_names", "group_names", "parents")}
         self.taxonomy = restore_taxonomy(Taxonomy, classes)
         stop_at = math.inf if facts["stop_at"] is None else facts["stop_at"]
@@ -35,13 +41,14 @@ class Exported:
         for iteration in self.policy.iterations:
             self.runtime.graph(iteration)  # Now, so that no photo waits for it.
 
-    def answer(self, file: str | Path) -> Answers:
+    def answer(self, file: str | Path | BinaryIO) -> Answers:
         """As fbjax's own `classify` gives it. An unreadable file is a `ValueError`."""
-        images = [self.framing.read(file)]
+        item = Path(file) if isinstance(file, str | os.PathLike) else io.BytesIO(file.read())
+        images = [read_photo(item, self.framing)]
         (answers,) = answer_in_parts(self.runtime, images, self.taxonomy, self.policy)
         return answers
 
-    def classify(self, file: str | Path) -> tuple[str | None, float]:
+    def classify(self, file: str | Path | BinaryIO) -> tuple[str | None, float]:
         """A class, a group or None, and its probability."""
         answers = self.answer(file)
         return answers.names[0], float(answers.confidences[0])

@@ -104,8 +104,9 @@ def export_onnx(
     Iteration t runs the t-th of `graphs`, or the last if there are fewer. The first takes uint8
     `images`. The others take `iteration` (int32 [1]: 2 for the second) and `state_0`, `state_1`,
     and so on. Each gives `probabilities`, then the next state's arrays in that order, if another
-    iteration can follow, and last the `familiarity`, if the model measures it. A built-in network
-    computes in float32.
+    iteration can follow, and last the `familiarity`, if the model measures it. Iteration
+    `closer_at` takes as `state_0` the part of the photo around the box `state_1`. A built-in
+    network computes in float32.
     """
     require(isinstance(model, Classifier), "Only a classifier can be exported.")
     request = Request(max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate)
@@ -129,7 +130,8 @@ def export_onnx(
         "iterations": model.network.iterations,
         "macs": model.macs,
         "later_macs": model.runtime.later_macs if model.network.iterations > 1 else None,
-        "skippable": model.network.skippable,
+        "follows": model.runtime.costs.follows,
+        "closer_at": model.network.iterations if pixels.looks_closer else None,
         "image_size": pixels.size,
         "stretch": pixels.stretch,
         "window": pixels.window,

@@ -30,6 +30,10 @@ def _thumbnail(pixels: np.ndarray, *lines: str) -> Thumbnail:
     return Thumbnail(jpeg.getvalue(), lines)
 
 
+def _boxes(run: SavedRun) -> str:
+    return ". The box is the closer look" * run.results["closer"]
+
+
 def _file_of(suspect: dict) -> str:
     return display_name(Path(suspect["file"]).name) if suspect["file"] else f"#{suspect['index']}"
 
@@ -40,7 +44,8 @@ def _suspects(run: SavedRun) -> Iterator[Part]:
     for place, (row, images, labels) in enumerate(shown, 1):
         own = _thumbnail(images[0], row["truth"], f"{row['name']}?", _file_of(row))
         alike = [_thumbnail(x, names[y]) for x, y in zip(images[1:], labels[1:], strict=True)]
-        yield Gallery(f"Suspect label {place}, and the photos that are most like it", [own, *alike])
+        caption = f"Suspect label {place}, and the photos that are most like it"
+        yield Gallery(caption + _boxes(run) * (place == 1), [own, *alike])
     listed = [[_file_of(row), row["truth"], row["name"]] for row in rows[:_MOST_SUSPECTS]]
     caption = f"{len(rows):,} suspect labels, likeliest first"
     caption += ". The rest are in results.json" * (len(listed) < len(rows))
@@ -54,7 +59,8 @@ def _gallery(run: SavedRun) -> Gallery:
         answer = f"{samples['mistake_confidences'][index]:.0%} {names[found[position]]}"
         lines = [names[labels[position]], answer, *map(display_name, files[index : index + 1])]
         thumbnails.append(_thumbnail(samples["mistake_images"][index], *lines))
-    return Gallery("The most confident mistakes: the class, then the answer", thumbnails)
+    caption = "The most confident mistakes: the class, then the answer"
+    return Gallery(caption + _boxes(run), thumbnails)
 
 
 def _confusion_matrix(run: SavedRun) -> Picture:

@@ -7,8 +7,7 @@ import numpy as np
 
 from fbjax.classification.evaluate import predictions
 from fbjax.classification.evaluate.verdicts import interval
-from fbjax.classification.report import mistakes
-from fbjax.classification.report.designs import has_state, trade_off_lines
+from fbjax.classification.report import designs, mistakes
 from fbjax.classification.report.text import describe_macs, with_interval
 from fbjax.report import charts, curves
 from fbjax.report.charts import COLOURS, Line
@@ -28,12 +27,12 @@ def tested_on(run: SavedRun) -> str:
 
 def _estimates(run: SavedRun) -> list[dict[str, Any]]:
     rows = run.results["early_exit"]
-    return [row for row in rows if row["state"] == has_state(run) and "macs_range" in row]
+    return [row for row in rows if "macs_range" in row]
 
 
 def _full_macs(run: SavedRun) -> float:
     """The work of `classify` with no option."""
-    return max(run.results["macs" if has_state(run) else "size_macs"][-1], 1)
+    return max(designs.answer_macs(run.results)[-1], 1)
 
 
 def _saved(run: SavedRun, macs: float) -> int:
@@ -76,7 +75,7 @@ def _chosen_exit(run: SavedRun) -> tuple[str, float, float] | None:
     """The flags of the most cautious promise, or else of a plain threshold; the work; top-1."""
     if rows := _estimates(run):
         return f"--max_drop={rows[0]['max_drop']}", rows[0]["mean_macs"], rows[0]["top1"]
-    if not (curve := run.results["trade_off"].get("stateful" if has_state(run) else "stateless")):
+    if not (curve := designs.curve(run.results)):
         return None
     at = abs(np.subtract(curve["min_confidence"], _PLAIN_THRESHOLD)).argmin()
     return f"--min_confidence={_PLAIN_THRESHOLD}", curve["mean_macs"][at], curve["top1"][at]
@@ -123,7 +122,7 @@ def _trade_off(run: SavedRun) -> Picture:
     if not run.results["trade_off"]:
         return curves.against_cost([run], "top1", "Top-1")
     scale, unit = (1e9, "G") if "sizes" in run.results else (1e6, "M")
-    lines = trade_off_lines(run.results, scale, has_state(run))
+    lines = designs.trade_off_lines(run.results, scale)
     if chosen := _chosen_exit(run):
         star = {"marker": "*", "markersize": 13, "color": COLOURS[2], "linestyle": "none"}
         lines.append(Line(chosen[0], [chosen[1] / scale], [100 * chosen[2]], star))

@@ -1,9 +1,24 @@
 """What a family of backbones supplies. It is one file like vit.py, and a row in the registry."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import flax.linen as nn
+import jax
+
+
+class Embedding(NamedTuple):
+    """What a backbone makes of images.
+
+    Attributes:
+      features: [N, features].
+      cells: [N, H, W, channels], the last feature map.
+      attention: [N, H, W], how much each cell counts in the features. It sums to at most 1.
+    """
+
+    features: jax.Array
+    cells: jax.Array
+    attention: jax.Array
 
 
 class BackboneConfig(Protocol):
@@ -27,10 +42,14 @@ class BackboneConfig(Protocol):
 
     @property
     def features(self) -> int:
-        """The length of the output."""
+        """The length of the features."""
+
+    @property
+    def channels(self) -> int:
+        """The length of each cell."""
 
     def build(self) -> nn.Module:
-        """The network, from images [N, S, S, 3] and an `Adapter` or None to [N, features]."""
+        """The network, from images [N, S, S, 3] and an `Adapter` or None to an `Embedding`."""
 
     @staticmethod
     def reads(description: Mapping[str, Any]) -> bool:

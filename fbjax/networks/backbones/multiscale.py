@@ -1,8 +1,8 @@
-"""One backbone that looks at an image small, then larger, and predicts after each look."""
+"""One backbone that looks at an image small, then larger or closer, and predicts each time."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
@@ -13,7 +13,8 @@ from fbjax.layers.batch_norm import Iteration
 from fbjax.layers.resize import resize
 from fbjax.networks.backbones import familiarity
 from fbjax.networks.backbones.adapter import COLLECTION, Adapter
-from fbjax.networks.backbones.family import BackboneConfig
+from fbjax.networks.backbones.family import BackboneConfig, Embedding
+from fbjax.networks.backbones.pointer import Pointer, log_attention, point
 from fbjax.networks.protocol import Carry, Prediction, StepNetwork, Variables
 from fbjax.networks.registry import BACKBONE, families
 from fbjax.settings import from_dict
@@ -27,6 +28,22 @@ def default_sizes(full: int, stride: int) -> tuple[int, ...]:
     return (*sorted(size for size in small if 0 < size < full), full)
 
 
+class Pass(NamedTuple):
+    """One run of a backbone: the side of its images, and any adapters."""
+
+    size: int
+    adapter: Adapter | None = None
+
+    def embed(self, backbone: nn.Module, images: jax.Array) -> Embedding:
+        """`backbone` is bound to its variables."""
+        return backbone(resize(images, self.size, self.size), self.adapter)
+
+
+def bound(config: BackboneConfig, params: Any, adapters: Any) -> nn.Module:
+    """A backbone outside a network, with its own parameters and the network's adapters."""
+    return config.build().bind({"params": params, COLLECTION: adapters.get("backbone", {})})
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MultiScaleConfig:
     """A backbone, and how it is run.
@@ -34,7 +51,8 @@ class MultiScaleConfig:
     Attributes:
       sizes: The side of the image at each iteration.
       adapter_ranks: The rank of the adapters of each of the first iterations, or 0 for none.
-      state: Whether each iteration's logits are carried into the next one's.
+      closer: Whether the last iteration sees the box that the one before points to.
+      state: Whether every iteration's logits are carried into the next, as in some saved models.
       knows_unknown: Whether its variables hold a `Known` for each iteration.
     """
 
@@ -43,6 +61,7 @@ class MultiScaleConfig:
     backbone: BackboneConfig
     sizes: tuple[int, ...]
     adapter_ranks: tuple[int, ...] = ()
+    closer: bool = False
     state: bool = False
     knows_unknown: bool = False
 
@@ -58,15 +77,16 @@ class MultiScaleConfig:
             "teaches the others, so it has no adapters.",
         )
 
-    def adapter(self, iteration: int) -> Adapter | None:
-        """This iteration's, if it has one."""
+    def look(self, iteration: int) -> Pass:
+        """How the backbone runs at this iteration."""
         rank = self.adapter_ranks[iteration] if iteration < len(self.adapter_ranks) else 0
-        return Adapter(f"size{self.sizes[iteration]}", rank) if rank else None
+        size = self.sizes[iteration]
+        return Pass(size, Adapter(f"size{size}", rank) if rank else None)
 
-    def embed(self, backbone: Any, adapters: Any, images: jax.Array, iteration: int) -> jax.Array:
-        """An iteration's features, from the backbone's parameters and the network's adapters."""
-        variables = {"params": backbone, COLLECTION: adapters.get("backbone", {})}
-        return _embed(self, self.backbone.build().bind(variables), images, iteration)
+    def name(self, iteration: int) -> str:
+        """Of this iteration's `Known`."""
+        is_closer = self.closer and iteration == len(self.sizes) - 1
+        return "closer" if is_closer else f"size{self.sizes[iteration]}"
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "MultiScaleConfig":
@@ -77,19 +97,17 @@ class MultiScaleConfig:
             backbone=from_dict(family, saved["backbone"]),
             sizes=tuple(saved["sizes"]),
             adapter_ranks=tuple(saved["adapter_ranks"]),
+            closer=saved["closer"],
             state=saved["state"],
             knows_unknown=saved["knows_unknown"],
         )
 
 
-def _embed(config: MultiScaleConfig, backbone: nn.Module, images: jax.Array, t: int) -> jax.Array:
-    return backbone(resize(images, config.sizes[t], config.sizes[t]), config.adapter(t))
-
-
 class MultiScaleNetwork(StepNetwork):
     """logits_t = scale_t head_t(backbone(image at size t)) + gate_t logits_(t-1).
 
-    The last term is the state. Without it, any iteration can run alone.
+    Only a closer look has the last term. Its carry is the box to look at and those logits, and its
+    `images` are that box of each photo. Any other iteration can run alone.
 
     Attributes:
       precision: The type that `for_prediction` gives the backbone's kernels. Each of its products
@@ -105,6 +123,9 @@ class MultiScaleNetwork(StepNetwork):
         self.heads = [nn.Dense(self.classes) for _ in self.config.sizes]
         self.scales = self.param("scales", nn.initializers.ones, (self.iterations,))
         self.gates = self.param("gates", nn.initializers.zeros, (self.iterations,))
+        if self.config.closer:
+            kernel = jnp.zeros(self.config.backbone.channels)
+            self.pointer = self.param("pointer", lambda _: Pointer(kernel, jnp.ones(()))._asdict())
 
     @property
     def iterations(self) -> int:
@@ -119,9 +140,9 @@ class MultiScaleNetwork(StepNetwork):
     def depths(self) -> dict[str, list[int]]:
         return {"sizes": list(self.config.sizes)}
 
-    @property
-    def skippable(self) -> bool:
-        return not self.config.state
+    def follows(self, iteration: int) -> bool:
+        is_closer = self.config.closer and iteration == self.iterations - 1
+        return is_closer or (self.config.state and iteration > 0)
 
     @property
     def identity(self) -> str:
@@ -138,9 +159,7 @@ class MultiScaleNetwork(StepNetwork):
     def familiarity(self, features: jax.Array, iteration: Iteration) -> jax.Array:
         if not self.knows_unknown:
             return super().familiarity(features, iteration)
-        known: Any = self.get_variable(
-            familiarity.COLLECTION, f"size{self.config.sizes[iteration]}"
-        )
+        known: Any = self.get_variable(familiarity.COLLECTION, self.config.name(int(iteration)))
         return familiarity.familiarity(features, familiarity.Known(**known))
 
     def with_precision(self, precision: str) -> Self:
@@ -157,11 +176,16 @@ class MultiScaleNetwork(StepNetwork):
     def step(
         self, carry: Carry, images: jax.Array, iteration: Iteration, train: bool
     ) -> tuple[Carry, Prediction]:
-        features = _embed(self.config, self.backbone, images, t := int(iteration))
+        features, cells, attention = self.config.look(t := int(iteration)).embed(
+            self.backbone, images
+        )
         logits = self.scales[t] * self.heads[t](features)
         if carry is not None:
-            logits += self.gates[t] * carry
-        return logits if self.config.state else None, Prediction(logits, features)
+            logits += self.gates[t] * carry[-1]
+        after: Carry = (logits,) if self.follows(t + 1) else None
+        if after and self.config.closer:
+            after = point(Pointer(**self.pointer), cells, log_attention(attention)), logits
+        return after, Prediction(logits, features)
 
 
 def head_params(heads: Sequence[Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fbjax.layers.attention import product
 from fbjax.networks.backbones.adapter import Adapter
+from fbjax.networks.backbones.family import Embedding
 from fbjax.settings import Settings
 
 # timm's other ResNets have other stems, groups or pooling, which a name alone does not describe.
@@ -38,6 +39,8 @@ class ResNetConfig(Settings):
     @property
     def features(self) -> int:
         return self.widths[-1]
+
+    channels = features
 
     def build(self) -> nn.Module:
         return ResNet(self)
@@ -96,12 +99,12 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Maps images [N, S, S, 3] to the mean of the last feature map: [N, channels]."""
+    """Its features are the mean of the last feature map, and its attention each cell's energy."""
 
     config: ResNetConfig
 
     @nn.compact
-    def __call__(self, images: jax.Array, adapter: Adapter | None = None) -> jax.Array:
+    def __call__(self, images: jax.Array, adapter: Adapter | None = None) -> Embedding:
         config = self.config
         x = nn.relu(_Conv(config.stem_width, 7, 2, name="stem")(images, adapter))
         x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)
@@ -110,7 +113,8 @@ class ResNet(nn.Module):
             for index in range(blocks):
                 stride = 2 if stage and not index else 1
                 x = _Block(width, inner, stride, name=f"block{stage + 1}_{index}")(x, adapter)
-        return x.mean((1, 2))
+        energy = (x * x).sum(-1) + 1e-12
+        return Embedding(x.mean((1, 2)), x, energy / energy.sum((1, 2), keepdims=True))
 
 
 def _from_timm(tensors: Mapping[str, np.ndarray]) -> tuple[ResNetConfig, dict[str, Any]]:

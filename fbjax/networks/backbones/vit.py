@@ -12,6 +12,7 @@ import numpy as np
 from fbjax.errors import require
 from fbjax.layers.attention import attention, product
 from fbjax.networks.backbones.adapter import Adapter
+from fbjax.networks.backbones.family import Embedding
 from fbjax.settings import Settings
 
 
@@ -40,6 +41,10 @@ class ViTConfig(Settings):
     @property
     def features(self) -> int:
         return 2 * self.width
+
+    @property
+    def channels(self) -> int:
+        return self.width
 
     def build(self) -> nn.Module:
         return ViT(self)
@@ -81,8 +86,13 @@ class _Block(nn.Module):
     config: ViTConfig
 
     @nn.compact
-    def __call__(self, x: jax.Array, tokens: int, adapter: Adapter | None) -> jax.Array:
-        """x is [N * tokens, width], so that each dense layer is one plain matrix product."""
+    def __call__(
+        self, x: jax.Array, tokens: int, adapter: Adapter | None
+    ) -> tuple[jax.Array, jax.Array]:
+        """x is [N * tokens, width], so that each dense layer is one plain matrix product.
+
+        It also returns the queries, keys and values.
+        """
         config = self.config
 
         def norm(name: str, x: jax.Array) -> jax.Array:
@@ -103,16 +113,16 @@ class _Block(nn.Module):
             hidden *= nn.silu(gate)
         else:
             hidden *= (1 + jax.lax.erf(hidden * 0.5**0.5)) / 2  # GELU. Flax's uses the slower erfc.
-        return x + _Linear(config.width, name="mlp_out")(hidden, adapter)
+        return x + _Linear(config.width, name="mlp_out")(hidden, adapter), qkv
 
 
 class ViT(nn.Module):
-    """Maps images [N, S, S, 3] to the class token beside the mean patch token: [N, 2 width]."""
+    """Its features are the class token, whose attention it gives, beside the mean patch token."""
 
     config: ViTConfig
 
     @nn.compact
-    def __call__(self, images: jax.Array, adapter: Adapter | None = None) -> jax.Array:
+    def __call__(self, images: jax.Array, adapter: Adapter | None = None) -> Embedding:
         config, count = self.config, len(images)
         width, stride, grid = config.width, config.stride, images.shape[1] // config.stride
         patches = images.reshape(count, grid, stride, grid, stride, 3).swapaxes(2, 3)
@@ -128,10 +138,16 @@ class ViT(nn.Module):
 
         x = x.reshape(-1, width)
         for index in range(config.depth):
-            x = _Block(config, name=f"block{index}")(x, 1 + grid**2, adapter)
+            x, qkv = _Block(config, name=f"block{index}")(x, 1 + grid**2, adapter)
         x = nn.LayerNorm(config.epsilon, use_fast_variance=False, name="norm")(x)
         x = x.reshape(count, -1, width)
-        return jnp.concatenate([x[:, 0], x[:, 1:].mean(1)], axis=-1)
+        query, keys = qkv[:, :1, 0].astype(x.dtype), qkv[:, 1:, 1].astype(x.dtype)
+        weights = jax.nn.softmax((query * keys).sum(-1) * query.shape[-1] ** -0.5, axis=1)
+        return Embedding(
+            jnp.concatenate([x[:, 0], x[:, 1:].mean(1)], axis=-1),
+            x[:, 1:].reshape(count, grid, grid, width),
+            weights.mean(-1).reshape(count, grid, grid),
+        )
 
 
 def _from_transformers(

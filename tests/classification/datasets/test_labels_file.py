@@ -163,7 +163,7 @@ def test_a_number_is_one_class_however_it_is_spelt(read):
     ("text", "message", "change", "classes"),
     [
         ("0.jpg,cat\n1.jpg,dog\n2.jpg,cat dog", "'cat dog', which joins", "cat dog>cat_dog", 3),
-        ("0.jpg,a b\n1.jpg,c\n2.jpg,c|a b", "joins several", "c|a b>c", 2),
+        ("0.jpg,a b\n1.jpg,c\n2.jpg,d|a b", "joins several", "d|a b>c", 2),
         ("0.jpg 0\n1.jpg 1\n2.jpg 0 1", "joins several", "0 1>1", 2),
         ('{"0.jpg": ["a"], "1.jpg": ["b"], "2.jpg": ["c", "d"]}', "joins", ', "d">', 3),
         ("id,a,b\n0.jpg,1,0\n1.jpg,0,1\n2.jpg,1,1", "marks 2.jpg as a, b", "1,1>1,0", 2),
@@ -192,3 +192,25 @@ def test_folders_of_one_number_draw_a_warning(tmp_path, caplog):
     assert (
         caplog.messages[0].startswith("Warning: '01' and '1' are two") and "15'" not in caplog.text
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("id,class_0,class_1\n0.jpg,1,0\n1.jpg,0,1", ["class_0", "class_1"]),
+        ("id,label,logo,code\n0.jpg,1,0,0\n1.jpg,0,1,0\n2.jpg,0,0,1", ["label", "logo", "code"]),
+        ("id,label,blurred\n0.jpg,1,0\n1.jpg,0,1", ["1", "0"]),
+        ("id,Unlabeled,a,b\n0.jpg,0,1,0\n1.jpg,0,0,1\n2.jpg,1,0,0", ["a", "b"]),
+        ('{"0.jpg": {"label": "a", "w": 1}, "1.jpg": {"label": "b", "w": 2}}', ["a", "b"]),
+        (
+            '{"f": "0.jpg", "x": [{"label": "a"}]}\n{"f": "1.jpg", "x": [{"label": "b"}]}',
+            ["a", "b"],
+        ),
+        ("file class split\n0.jpg a train\n1.jpg b c train\n2.jpg a test", ["a", "b c"]),
+        ("7 0.jpg a\n8 1.jpg b", ["a", "b"]),
+        ("0.jpg;3\n1.jpg;4\n2.jpg;3+4", ["3", "4", "3+4"]),
+        ("0.jpg;[0, 10]\n1.jpg;[10, 20]", ["[0, 10]", "[10, 20]"]),
+    ],
+)
+def test_classes_that_are_easy_to_misread(read, text, classes):
+    assert [name for _, name in read(text)[0]["train"]] == classes

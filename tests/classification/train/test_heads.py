@@ -36,5 +36,9 @@ def test_mixing_finds_the_weights_that_bayes_rule_gives():
     labels = np.arange(8000) % 4
     looks = np.random.RandomState(0).normal(np.eye(4)[labels], size=(2, 8000, 4)).astype("f")
     heads = looks * np.float32([4, 0.5])[:, None, None]
-    np.testing.assert_allclose(fit_mixing(heads, labels, True), [[0.25, 2], [0, 1]], rtol=0.07)
-    np.testing.assert_allclose(fit_mixing(heads, labels, False), [[0.25, 2], [0, 0]], rtol=0.07)
+    np.testing.assert_allclose(
+        fit_mixing(heads, labels, (False, True)), [[0.25, 2], [0, 1]], rtol=0.07
+    )
+    np.testing.assert_allclose(
+        fit_mixing(heads, labels, (False, False)), [[0.25, 2], [0, 0]], rtol=0.07
+    )

@@ -13,6 +13,7 @@ from experiments import images
 from fbjax.classification.report.text import describe
 from fbjax.cli import predict
 from fbjax.networks import registry
+from fbjax.networks.backbones.family import Embedding
 from fbjax.settings import Settings
 from tests import backbones, tiny
 from tests.over_backbone import NAMES, flags, results_of, train
@@ -164,13 +165,16 @@ class Patches(Settings):
     """A family of backbones that is one convolution."""
 
     KIND, HEAD, CONVOLUTIONAL, CHECKPOINTS = "patches", "fc", True, "patches"
-    stride = 4
+    stride, channels = 4, 16
 
     features: int
 
     class Network(nn.Conv):
         def __call__(self, images, adapter=None):
-            return super().__call__(images).mean((1, 2))
+            cells = super().__call__(images)
+            return Embedding(
+                cells.mean((1, 2)), cells, cells[..., 0] * 0 + 1 / cells[0, ..., 0].size
+            )
 
     def build(self):
         return self.Network(self.features, (4, 4), 4, use_bias=False)

@@ -1,28 +1,41 @@
-"""A backbone's features of each image at each size, computed once and kept on disk."""
+"""A backbone's features of each image at each look, computed once and kept on disk."""
 
 import functools
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fbjax import runtime
-from fbjax.data.array_cache import ArrayCache
+from fbjax.data.array_cache import ArrayCache, content_key, reader_version
+from fbjax.data.image_files import read_bytes
 from fbjax.data.image_set import ImageSet, image_keys
 from fbjax.data.padding import call_padded, in_batches
+from fbjax.data.photo import box_around, cut, photo_size
 from fbjax.data.pixels import PixelFormat
 from fbjax.data.read_ahead import map_ahead
 from fbjax.errors import TrainingError
-from fbjax.networks.backbones.multiscale import MultiScaleConfig
+from fbjax.networks.backbones.family import BackboneConfig
+from fbjax.networks.backbones.multiscale import Pass, bound
+from fbjax.networks.backbones.pointer import Pointer, log_attention, point
 from fbjax.networks.protocol import Variables
 from fbjax.progress import with_progress
 from fbjax.storage.arrays import checksum
 
 _log = logging.getLogger(__name__)
 _VERSION = 1  # Raise it when the same weights and pixels come to give other features.
+_MAPS_AT_ONCE = 16
+
+
+@jax.jit
+def _point(pointer: Pointer, maps: jax.Array) -> jax.Array:
+    maps = maps.astype(jnp.float32)
+    return point(pointer, maps[..., :-1], maps[..., -1])
 
 
 class FeatureStore:
@@ -30,11 +43,12 @@ class FeatureStore:
 
     Attributes:
       checksum: Identifies the backbone.
+      adapters: The network's, for the passes that have any.
     """
 
     def __init__(
         self,
-        config: MultiScaleConfig,
+        config: BackboneConfig,
         backbone: Variables,
         pixels: PixelFormat,
         data_dir: str | Path | None,
@@ -42,50 +56,97 @@ class FeatureStore:
         self._config, self._pixels, self._data_dir = config, pixels, data_dir
         self._backbone = jax.device_put(backbone)
         self._batch_size = 4 if jax.default_backend() == "cpu" else 128
-        self.checksum = checksum(backbone)
+        self.checksum, self.adapters = checksum(backbone), dict[str, Any]()
 
-        def embed(backbone: Variables, adapters: Variables, images: jax.Array, t: int) -> jax.Array:
-            return config.embed(backbone, adapters, pixels.normalize(images), t)
+        def embed(backbone: Variables, adapters: Variables, images: jax.Array, look: Pass) -> list:
+            found = look.embed(bound(config, backbone, adapters), pixels.normalize(images))
+            maps = jnp.concatenate([found.cells, log_attention(found.attention)[..., None]], -1)
+            return [found.features.astype(jnp.float16), maps.astype(jnp.float16)]
 
-        self._embed = runtime.tuned_jit(embed, config.backbone.CONVOLUTIONAL, static_argnames="t")
+        self._embed = runtime.tuned_jit(embed, config.CONVOLUTIONAL, static_argnames="look")
 
-    def features(
-        self, images: ImageSet, iterations: Sequence[int], adapters: Variables | None = None
-    ) -> np.ndarray:
-        """float16 [iterations, N, features]."""
-        shape = (len(iterations), len(images), self._config.backbone.features)
-        found, keys = np.empty(shape, np.float16), [f"{key:016x}" for key in image_keys(images)]
-        for iteration, rows in zip(iterations, found, strict=True):
-            self._fill(rows, images, keys, iteration, jax.device_put(adapters or {}))
-        return found
+    def features(self, images: ImageSet, look: Pass) -> np.ndarray:
+        """float16 [N, features]."""
+        return self._features(_keys(images), images.read, look, f"Features at {look.size} pixels")
 
-    def _fill(
-        self, rows: np.ndarray, images: ImageSet, keys: list[str], t: int, adapters: Variables
-    ) -> None:
-        size = self._config.sizes[t]
-        adapted = checksum(adapters) if self._config.adapter(t) else ""
-        recipe = (_VERSION, self._config.backbone, self.checksum, adapted, self._pixels, size)
-        cache, missing = ArrayCache(self._data_dir, "fbjax_features", recipe), []
+    def maps(self, images: ImageSet, look: Pass) -> Iterator[np.ndarray]:
+        """Each image's cells, and then their `log_attention`: float16 [S, S, C + 1]."""
+        keys, caches = _keys(images), [self._cache(look), self._cache(look, "maps")]
+        missing = [i for i, key in enumerate(keys) if caches[1].get(key) is None]
+        self._compute(keys, missing, images.read, look, caches, f"Maps at {look.size} pixels")
+        for key in keys:
+            if (found := caches[1].get(key)) is None:
+                raise TrainingError(f"{caches[1].folder} changed while in use. Train again.")
+            yield found
+
+    def where(self, images: ImageSet, look: Pass, pointer: Pointer) -> np.ndarray:
+        """[N, 4], the box that this look points to in each image, in shares of its sides."""
+        parts = in_batches(self.maps(images, look), _MAPS_AT_ONCE)
+        call = functools.partial(_point, pointer)
+        found = (call_padded(call, part, [_MAPS_AT_ONCE]) for part in parts)
+        return np.concatenate([np.zeros((0, 4), np.float32), *found])
+
+    def closer_features(self, images: ImageSet, where: np.ndarray, size: int) -> np.ndarray:
+        """`features` of these boxes, which are cut from the images' files."""
+        assert images.files is not None
+        files = list(map(Path, images.files))
+
+        def key(file: Path, box: np.ndarray) -> str:
+            return content_key(read_bytes(file) + ascii((box.round(4), reader_version())).encode())
+
+        def view(position: int) -> np.ndarray:
+            whole = photo_size(files[position])
+            return cut(files[position], whole, box_around(where[position], whole), self._pixels)
+
+        keys, label = list(map(key, files, where)), f"Closer looks at {size} pixels"
+        return self._features(keys, lambda at: np.stack([view(i) for i in at]), Pass(size), label)
+
+    def _cache(self, look: Pass, *kind: str) -> ArrayCache:
+        adapted = checksum(self.adapters) if look.adapter else ""
+        recipe = (_VERSION, self._config, self.checksum, adapted, self._pixels, look.size, *kind)
+        return ArrayCache(self._data_dir, "fbjax_features", recipe)
+
+    def _features(self, keys: list[str], read: Callable, look: Pass, label: str) -> np.ndarray:
+        rows, cache = np.empty((len(keys), self._config.features), np.float16), self._cache(look)
+        missing = []
         for position, key in enumerate(keys):
             if (row := cache.get(key)) is None:
                 missing.append(position)
             else:
                 rows[position] = row
+        for part, found in self._compute(keys, missing, read, look, [cache], label):
+            rows[part] = found
+        return rows
+
+    def _compute(
+        self,
+        keys: list[str],
+        missing: list[int],
+        read: Callable,
+        look: Pass,
+        caches: Sequence[ArrayCache],
+        label: str,
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Puts features, and with a second cache maps, on disk. Returns each batch's features."""
         if not missing:
-            return
+            return []
+        adapters = jax.device_put(self.adapters if look.adapter else {})
+        call = functools.partial(self._embed, self._backbone, adapters, look=look)
 
-        def embed(batch: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-            call = functools.partial(self._embed, self._backbone, adapters, t=t)
-            return batch[0], np.asarray(call_padded(call, batch[1], [self._batch_size]))
+        def embed(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            found = jax.device_get(call_padded(call, read(part), [self._batch_size]))
+            for cache, arrays in zip(caches, found, strict=False):
+                if not np.isfinite(arrays).all():
+                    raise TrainingError(f"The features at {look.size} pixels are not finite.")
+                for position, array in zip(part, arrays, strict=True):
+                    cache.put(keys[position], array)
+            return part, found[0].copy()
 
-        label = f"Features at {size} pixels"
         _log.info("%s: %d of %d images are new.", label, len(missing), len(keys))
         parts = in_batches(with_progress(missing, label, "images"), self._batch_size)
-        batches = ((part, images.read(part)) for part in parts)
-        first, streams = [embed(next(batches))], runtime.count_streams()  # It compiles, so alone.
-        for part, found in itertools.chain(first, map_ahead(embed, batches, streams, streams)):
-            rows[part] = found
-            if not np.isfinite(rows[part]).all():
-                raise TrainingError(f"The backbone's features at {size} pixels are not finite.")
-            for position in part:
-                cache.put(keys[position], rows[position])
+        first, streams = [embed(next(parts))], runtime.count_streams()  # It compiles, so alone.
+        return list(itertools.chain(first, map_ahead(embed, parts, streams, 2 * streams)))
+
+
+def _keys(images: ImageSet) -> list[str]:
+    return [f"{key:016x}" for key in image_keys(images)]

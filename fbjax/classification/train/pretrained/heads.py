@@ -5,6 +5,7 @@ scikit-learn's takes one hard label for each image, so it could not follow the c
 
 import dataclasses
 import functools
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -94,3 +95,19 @@ def fit_head(
     weights = fitted.x.reshape(shape).astype(np.float32)
     kernel = weights[:-1] / spread
     return Head(kernel, weights[-1] - mean @ kernel)
+
+
+def cross_validate(
+    features: np.ndarray, folds: np.ndarray, fit: Callable[[np.ndarray], Head], held: Iterable[int]
+) -> np.ndarray:
+    """Logits [N, classes] for the images of these folds, each from a head fitted on the others.
+
+    `fit` takes a mask of the images. The other rows are 0.
+    """
+    logits = None
+    for rows in (folds == fold for fold in held):
+        found = fit(~rows)(features[rows])
+        logits = np.zeros((len(folds), found.shape[1]), np.float32) if logits is None else logits
+        logits[rows] = found
+    assert logits is not None
+    return logits

@@ -1,5 +1,6 @@
-"""Temperature scaling of the heads, and the gates on the state."""
+"""Temperature scaling of the heads, and the gate on what the look before believed."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,14 +38,14 @@ def _best_weights(terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return scipy.optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
 
 
-def fit_mixing(heads: np.ndarray, labels: np.ndarray, state: bool) -> Mixing:
+def fit_mixing(heads: np.ndarray, labels: np.ndarray, follows: Sequence[bool]) -> Mixing:
     """Fits logits [T, N, classes] of images that the heads did not train on.
 
-    Without `state` the gates stay at zero, and this is temperature scaling.
+    An iteration that does not follow from the one before keeps a gate of zero.
     """
     mixing = Mixing(np.ones(len(heads), np.float32), np.zeros(len(heads), np.float32))
     for t, own in enumerate(heads):
-        if state and t:
+        if follows[t]:
             terms = np.stack([own, mixing(heads)[t - 1]])
             mixing.scales[t], mixing.gates[t] = _best_weights(terms, labels)
         else:

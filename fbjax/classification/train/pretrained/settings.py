@@ -26,12 +26,12 @@ class PretrainedSettings(RunSettings):
     )
     sizes: tuple[int, ...] = setting(
         (),
-        "The image's side at each iteration. By default three, up to the backbone's own.",
+        "The image's side at each whole look. By default three, up to the backbone's own.",
         at_least=1,
         at_most=_LARGEST_SIZE,
     )
-    state: bool = setting(
-        False, "Carry each iteration's logits into the next. No size can then be skipped."
+    whole_frame: bool = setting(
+        True, "See all of each photo, and look closer if that helps. Otherwise see its centre."
     )
     head_penalty: float = setting(10.0, "The L2 penalty on the heads.", at_least=1e-6)
     objective: Objective = Objective()

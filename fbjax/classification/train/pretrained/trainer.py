@@ -1,5 +1,6 @@
 """Training over a pretrained backbone: adapters by gradient steps, if any, and then the heads."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -20,16 +21,18 @@ from fbjax.classification.datasets.splits import training_parts
 from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.evaluate.results import FittedClassifier, Tested
 from fbjax.classification.evaluate.suspects import CrossValidated
+from fbjax.classification.losses import Objective
 from fbjax.classification.provenance import TrainedOn
+from fbjax.classification.train.pretrained.choosing import Steering, choose_looks
 from fbjax.classification.train.pretrained.distillation import distillation_loss
 from fbjax.classification.train.pretrained.features import FeatureStore
-from fbjax.classification.train.pretrained.heads import Head, fit_head, objective_at
+from fbjax.classification.train.pretrained.heads import Head, cross_validate, fit_head, objective_at
 from fbjax.classification.train.pretrained.known import fit_known
 from fbjax.classification.train.pretrained.mixing import fit_mixing
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.augment import augment
 from fbjax.data.batches import batch_positions, prefetched
-from fbjax.data.image_set import ImageSet, assign_folds
+from fbjax.data.image_set import assign_folds
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.early_exit.promises import Calibration
 from fbjax.errors import DataError
@@ -40,6 +43,8 @@ from fbjax.networks.backbones.checkpoint import read_backbone, read_preprocessin
 from fbjax.networks.backbones.multiscale import (
     MultiScaleConfig,
     MultiScaleNetwork,
+    Pass,
+    bound,
     default_sizes,
     head_params,
 )
@@ -63,7 +68,7 @@ class AdapterState(NamedTuple):
 
 
 class _FittedLook(NamedTuple):
-    """One size. `familiarity` is of the images that validate, each left out in turn."""
+    """One look. `familiarity` is of the images that validate, each left out in turn."""
 
     head: Head
     known: familiarity.Known
@@ -92,7 +97,6 @@ class PretrainedClassification(Task):
             backbone=backbone.config,
             sizes=sizes,
             adapter_ranks=settings.adapter_ranks,
-            state=settings.state,
             knows_unknown=True,
         )
         self.network = MultiScaleNetwork(self.config, len(data.taxonomy.class_names))
@@ -104,7 +108,7 @@ class PretrainedClassification(Task):
                 *(self.pixels.side, sizes[-1]),
             )
 
-        self._adapted = [t for t in range(len(sizes)) if self.config.adapter(t)]
+        self._adapted = [t for t in range(len(sizes)) if self.config.look(t).adapter]
         pool = data.train if self._adapted else data.undivided or data.train
         self.train, _, held = map(pool.select, training_parts(pool, 0, settings.calibration_share))
         self.calibration, self._has_test = held.select(held.distinct()), pool is data.train
@@ -127,7 +131,7 @@ class PretrainedClassification(Task):
         self._optimizer = optax.adam(rate, b2=0.99)
 
         self._backbone = backbone.params
-        self._store = FeatureStore(self.config, self._backbone, self.pixels, data_dir)
+        self._store = FeatureStore(backbone.config, self._backbone, self.pixels, data_dir)
         self.fingerprint = f"{data.fingerprint or sampled_fingerprint(data)}+{self._store.checksum}"
         self.facts = data.facts() | {"checksum of the backbone": self._store.checksum}
         self._eval_step = runtime.tuned_jit(self._embed_adapted)
@@ -135,8 +139,7 @@ class PretrainedClassification(Task):
     def splits_as_format(self, version: int) -> bool:
         return not self._adapted or self.data.copies_as_format(version)
 
-    def _fit_head(self, features: np.ndarray, t: int, rows: Any) -> Head:
-        objective = objective_at(t, self.network.iterations, self.settings.objective)
+    def _fit_head(self, features: np.ndarray, objective: Objective, rows: Any) -> Head:
         penalty, labels = self.settings.head_penalty, self.train.labels[rows]
         return fit_head(features[rows], labels, self.data.taxonomy, objective, penalty)
 
@@ -144,10 +147,11 @@ class PretrainedClassification(Task):
     def _teacher(self) -> tuple[np.ndarray, Head, float]:
         """The full pass's features of the training images, a head for them, and their variance."""
         last = self.network.iterations - 1
-        (features,) = self._store.features(self.train, [last])
+        features = self._store.features(self.train, self.config.look(last))
+        objective = objective_at(last, last + 1, self.settings.objective)
         rows = self._adapter_train_indices
         variance = features[rows].var(0, np.float32).mean() + 1e-12
-        return features, self._fit_head(features, last, rows), float(variance)
+        return features, self._fit_head(features, objective, rows), float(variance)
 
     def initial_state(self, key: jax.Array) -> AdapterState:
         if not self._adapted:
@@ -174,7 +178,8 @@ class PretrainedClassification(Task):
         return "adapters" if progress.step < self.steps else None
 
     def _embed_adapted(self, frozen: Any, adapters: Any, images: jax.Array) -> list[Any]:
-        return [self.config.embed(frozen, adapters, images, t) for t in self._adapted]
+        backbone = bound(self.config.backbone, frozen, adapters)
+        return [self.config.look(t).embed(backbone, images).features for t in self._adapted]
 
     def train_step(
         self, stage: str, state: AdapterState, batch: Any, key: jax.Array
@@ -204,59 +209,93 @@ class PretrainedClassification(Task):
         logits = self._teacher[1](np.concatenate(parts, 1))
         return {"val_top1": (logits.argmax(-1) == held.labels).mean(1).tolist()}
 
-    def _fit_look(self, t: int, adapters: Any) -> _FittedLook:
-        (features,) = self._store.features(self.train, [t], adapters)
-        _log.info("Fitting the head for %d pixels.", self.config.sizes[t])
-        logits = np.zeros((len(self.train), self.network.classes), np.float32)
-        only_first = self._adapted and t < self.network.iterations - 1
-        folds = with_progress(range(1 if only_first else _FOLDS), "Cross-validating", "folds")
-        for held in (self.folds == fold for fold in folds):
-            logits[held] = self._fit_head(features, t, ~held)(features[held])
-        distinct = self.train.distinct()
+    def _fit_look(self, features: np.ndarray, look: Pass, objective: Objective) -> _FittedLook:
+        _log.info("Fitting the head for %d pixels.", look.size)
+        fit = functools.partial(self._fit_head, features, objective)
+        folds = with_progress(range(1 if look.adapter else _FOLDS), "Cross-validating", "folds")
+        logits, distinct = cross_validate(features, self.folds, fit, folds), self.train.distinct()
         scored = np.isin(distinct, self._scored)
-        unseen = scored | (t not in self._adapted)
+        unseen = scored | (not look.adapter)
         known, familiar = fit_known(features[distinct], self.train.labels[distinct], unseen)
-        head = self._fit_head(features, t, slice(None))
-        return _FittedLook(head, known, CrossValidated(features, logits), familiar[scored])
+        held_out = CrossValidated(features, logits)
+        return _FittedLook(fit(slice(None)), known, held_out, familiar[scored])
+
+    def _choose_looks(self) -> tuple[MultiScaleConfig, Steering | None]:
+        settings, pixels = self.settings, self.pixels
+        whole = pixels.stretch and pixels.side == pixels.size
+        if not (settings.whole_frame and whole) or self.train.files is None:
+            return self.config, None
+        keep = bool(settings.sizes or self._adapted or settings.objective.curriculum)
+        penalty = settings.head_penalty
+        return choose_looks(self._store, self.config, self.train, self.folds, penalty, keep)
 
     def finish(self, state: AdapterState, progress: Progress) -> FittedClassifier:
-        started, adapters = time.monotonic(), jax.device_get(state.adapters)
-        data, own, every = self.data, self.config.state, range(self.network.iterations)
-        looks = [self._fit_look(t, adapters) for t in every]
+        started, data, store = time.monotonic(), self.data, self._store
+        store.adapters = adapters = jax.device_get(state.adapters)
+        config, steering = self._choose_looks()
+        network = MultiScaleNetwork(config, self.network.classes)
+        every = range(network.iterations)
+
+        @functools.cache
+        def features_of(split: str) -> tuple[list[np.ndarray], np.ndarray | None]:
+            """Each look's features, and the boxes of a closer one."""
+            images, folds = splits[split], self.folds if split == "train" else None
+            where = steering and steering.where(store, images, folds)
+            found = [
+                store.features(images, config.look(t)) for t in every[: -1 if steering else None]
+            ]
+            found += (
+                [] if where is None else [store.closer_features(images, where, config.sizes[-1])]
+            )
+            return found, where
+
+        splits = {"train": self.train, "calibration": self.calibration, "test": data.test}
+        splits |= {"validation": data.validation} if data.validation else {}
+        features, where = features_of("train")
+        objectives = (objective_at(t, len(every), self.settings.objective) for t in every)
+        looks = map(self._fit_look, features, map(config.look, every), objectives)
         heads, knowns, held_out, familiar = zip(*looks, strict=True)
         scored = self.train.select(self._scored)
         unseen = np.stack([x.logits[self._scored] for x in held_out])
-        mixing, twin = (fit_mixing(unseen, scored.labels, on) for on in (own, not own))
+        mixing = fit_mixing(unseen, scored.labels, [network.follows(t) for t in every])
 
-        def run(images: ImageSet) -> Tested:
+        def run(split: str) -> Tested:
             """Training images get their cross-validated answers."""
-            logits, found = unseen, familiar
-            if images is not scored:
-                features = self._store.features(images, every, adapters).astype(np.float32)
+            (features, where), logits, found = features_of(split), unseen, familiar
+            if split == "train":
+                where = None if where is None else where[self._scored]
+            else:
                 logits = np.stack([head(x) for head, x in zip(heads, features, strict=True)])
-                found = tuple(map(jax.jit(familiarity.familiarity), features, knowns))
-            return Tested(mixing(logits), np.stack(found), twin_logits=twin(logits))
+                wide = (x.astype(np.float32) for x in features)
+                found = tuple(map(jax.jit(familiarity.familiarity), wide, knowns))
+            return Tested(mixing(logits), np.stack(found), alone=logits, where=where)
 
-        def predictions(images: ImageSet) -> Predictions:
-            logits, found, *_ = run(images)
-            return Predictions.of_logits(logits, images.labels, data.taxonomy, found)
+        def predictions(split: str) -> Predictions:
+            split = split if splits.get(split) else "train"
+            logits, found, *_ = run(split)
+            labels = (scored if split == "train" else splits[split]).labels
+            return Predictions.of_logits(logits, labels, data.taxonomy, found)
 
-        known = Calibration(predictions(self.calibration or scored).outcomes)
+        known = Calibration(predictions("calibration").outcomes)
         if not self.calibration:
             known = known._replace(cross_validated=True, images="training images")
         params = {"backbone": self._backbone, **head_params(heads), **mixing._asdict()}
-        by_size = {f"size{n}": x._asdict() for n, x in zip(self.config.sizes, knowns, strict=True)}
-        variables = {"params": params, familiarity.COLLECTION: by_size}
+        params |= {"pointer": steering.pointer._asdict()} if steering else {}
+        by_look = {config.name(t): x._asdict() for t, x in enumerate(knowns)}
+        variables = {"params": params, familiarity.COLLECTION: by_look}
         variables |= {COLLECTION: adapters} if adapters else {}
-        trained_on = TrainedOn.of(self.train)
-        model = Classifier(self.network, data.taxonomy, self.pixels, variables, known, trained_on)
-        test = data.test if self._has_test else scored
-        validation = predictions(data.validation or scored)
-        progress.seconds += time.monotonic() - started
-        predict, size = functools.partial(run, test), self.settings.batch_size
-        return FittedClassifier(
-            model, data, self.train, test, validation, predict, size, held_out[-1]
+        pixels = dataclasses.replace(self.pixels, looks_closer=config.closer)
+        model = Classifier(
+            network, data.taxonomy, pixels, variables, known, TrainedOn.of(self.train)
         )
+        split, test = ("test", data.test) if self._has_test else ("train", scored)
+        validation = predictions("validation")
+        progress.seconds += time.monotonic() - started
+        last = held_out[-1]._replace(where=where)
+        if steering:  # What the look before believed counts too.
+            last = last._replace(logits=mixing(np.stack([x.logits for x in held_out]))[-1])
+        predict, size = functools.partial(run, split), self.settings.batch_size
+        return FittedClassifier(model, data, self.train, test, validation, predict, size, last)
 
     def load_model(self, folder: Path) -> Classifier:
         return load_as(Classifier, folder)

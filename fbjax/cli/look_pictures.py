@@ -1,0 +1,53 @@
+"""Writing a picture of the looks at each photo. Nothing is ever overwritten."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fbjax.classification.answers import in_words
+from fbjax.classification.classifier import Classifier
+from fbjax.classification.report.looks import draw_looks, seen_in
+from fbjax.cli.answer_folders import numbered
+from fbjax.cli.row_formats import Row
+from fbjax.data.image_files import display_name
+from fbjax.errors import require
+from fbjax.paths import local_path
+from fbjax.storage.files import creating, writing
+
+_SUFFIX, _AT_ONCE = ".looks.png", 16
+
+
+def _add(folder: Path, stem: str, content: bytes) -> None:
+    with writing(folder):
+        for target in (folder / name for name in numbered(stem, _SUFFIX)):
+            if not os.path.lexists(target):
+                with creating(target) as file:
+                    file.write(content)
+                return
+            if target.is_file() and target.read_bytes() == content:
+                return
+
+
+def without_pictures(paths: Iterable[Path], root: str) -> list[Path]:
+    """Less those that an earlier command wrote there."""
+    folder = local_path(root).resolve()
+    return [x for x in paths if not (x.name.endswith(_SUFFIX) and x.parent.resolve() == folder)]
+
+
+def with_pictures(rows: Iterable[Row], model: Classifier, root: str) -> Iterator[Row]:
+    """The same rows. Each photo runs again, so that every look up to its answer's can be shown."""
+    require(not (folder := local_path(root)).is_file(), f"{root} is a file. Give --show a folder.")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def each(rest: Iterator[Row]) -> Iterator[Row]:
+        while part := list(itertools.islice(rest, _AT_ONCE)):
+            shown = [row for row in part if os.path.isfile(row["file"])]  # A pipe is empty now.
+            files = [Path(row["file"]) for row in shown]
+            for row, file, looks in zip(shown, files, seen_in(model, files), strict=True):
+                title = f"{display_name(file.name)}: {in_words(row['name'], row['level'])}"
+                _add(folder, file.stem, draw_looks(file, looks[: row["iterations"]], title).png)
+            yield from part
+
+    return each(iter(rows))

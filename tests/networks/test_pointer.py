@@ -1,0 +1,26 @@
+import itertools
+
+import jax
+import numpy as np
+import scipy.special
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fbjax.networks.backbones.pointer import best_box
+
+BEST_BOX = jax.jit(best_box)
+
+
+@given(st.integers(0, 10_000))
+def test_the_box_is_the_best_of_all(seed):
+    weights = scipy.special.softmax(3 * np.random.RandomState(seed).normal(size=(5, 5)))
+    runs = list(itertools.combinations(range(6), 2))
+    gains = {
+        (left, top, right, bottom): (weights - 2 / 25)[top:bottom, left:right].sum()
+        for (left, right), (top, bottom) in itertools.product(runs, runs)
+    }
+    np.testing.assert_allclose(5 * BEST_BOX(weights[None])[0], max(gains, key=gains.get), atol=1e-5)
+
+
+def test_if_nothing_stands_out_the_box_is_the_whole_image():
+    assert BEST_BOX(np.full((1, 5, 5), 1 / 25)).tolist() == [[0, 0, 1, 1]]
