@@ -8,10 +8,10 @@ SIDE = 24
 
 
 def frame(name, seed, size=(160, 90), corner=None):
-    """The image, and the subject's box. With a `corner`, the scene is plain."""
+    """The image, and the subject's box."""
     random = np.random.RandomState(seed)
     patches = random.randint(20, 120, (3, 4, 3)).astype(np.uint8)
-    image = Image.fromarray(patches if corner is None else patches * 0 + 70).resize(size)
+    image = Image.fromarray(patches).resize(size)
     room = np.subtract(size, SIDE)
     left, top = random.randint(room).tolist() if corner is None else (room * corner).tolist()
     image.paste(COLOURS[name], box := (left, top, left + SIDE, top + SIDE))

@@ -4,8 +4,7 @@ Usage: fbjax predict [--model=M] FILE_OR_FOLDER...
 
 Examples:
   fbjax predict photo.jpg
-  fbjax predict --model=runs/mine --max_drop=0.01 --csv new_photos > answers.csv
-  fbjax predict --model=runs/mine --sort_into=sorted new_photos
+  fbjax predict --model=runs/mine --max_drop=0.01 --sort_into=sorted new_photos
   fbjax predict --model=sorter --trace 3 9 5 4
 """
 

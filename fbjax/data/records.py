@@ -148,7 +148,7 @@ def _hash(value: object) -> str:
 def _quietly() -> Iterator[None]:
     tfds.disable_progress_bar()
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), without_absl_logs():
             yield
     finally:
         tfds.enable_progress_bar()

@@ -53,7 +53,7 @@ def test_what_was_understood_is_printed_and_val_validates(tmp_path, caplog):
 def test_a_disk_that_takes_no_more_gets_one_clear_line(tmp_path, place):
     source = tiny.write_folders(tmp_path / "images", 400)
     if place == "run":
-        fbjax.load_folders(source, 8, data_dir=tmp_path / "cache")
+        fbjax.load_folders(source, 8, data_dir=tmp_path / "cache", stretch=True)
     limited = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (3000, 3000))\n"
     limited += "from experiments import images; images.run(images.main)"
     paths = (

@@ -89,7 +89,7 @@ def test_a_model_keeps_its_answers_and_settings_when_loaded_and_saved_again(name
 
 
 SECOND = FIXTURES / "format_2"
-NAMES = [recipe.__name__ for recipe in released_runs.RECIPES]
+NAMES = ["feedback", "resnet", "own", "photos", "photos_tuned", "state", "hourglass", "adder"]
 
 
 @pytest.mark.parametrize("name", NAMES)

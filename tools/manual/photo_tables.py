@@ -98,7 +98,7 @@ def training_costs() -> Table:
         [
             kind,
             " and ".join(f"{run['photos']:,}" for run in runs),
-            " and ".join(f"{run['seconds']:.0f}" for run in runs),
+            " and ".join(f"{run['seconds']:.0f}" for run in runs if "seconds" in run),
             " and ".join(f"{run['peak_bytes'] / 1e9:.2f}" for run in runs),
         ]
         for kind, runs in measurement("training_costs").items()
@@ -114,7 +114,9 @@ def imagenet() -> Table:
 
 def photo_sides() -> Table:
     """From JPEG files to names, beside the peers."""
-    return photos_benchmark.sides_table(measurement("photos_speed"))
+    table = photos_benchmark.sides_table(measurement("photos_speed"))
+    rows = [x[:-1] for x in table.rows if x[1] != "bfloat16"]  # That CPU only imitates it.
+    return Table("", table.header[:-1], rows)
 
 
 def photo_ratios() -> Table:

@@ -120,7 +120,9 @@ def rates() -> Table:
 
 def pose() -> Table:
     """The laptop Hourglass."""
-    return pose_report.summary(SavedRun("", {}, measurement("pose_quick"), [], {}))
+    table = pose_report.summary(SavedRun("", {}, measurement("pose_quick"), [], {}))
+    header, *rows = ([*row[:2], *row[-2:]] for row in (table.header, *table.rows))
+    return Table("", header, rows)
 
 
 def pose_controls() -> Table:
@@ -160,12 +162,12 @@ def anytime() -> Table:
 
 def job_sizes() -> Table:
     """What `max_drop` saves as the job grows."""
-    rows: dict[int, list[str]] = {}
-    for row in measurement("shipped")["by_job_size"]:
-        cells = [f"{row['sample']:,}", f"{row['saving']:.2f}", percent(row["changed"])]
-        rows.setdefault(row["size"], [f"{row['size']:,}"]).extend(cells)
-    each = [(f"Sample at {x}", "Times less work", "Changed (%)") for x in (0.01, 0.02)]
-    return Table("", ["Images in a job", *each[0], *each[1]], list(rows.values()))
+    rows = [
+        [f"{row['size']:,}", f"{row['sample']:,}", f"{row['saving']:.2f}", percent(row["changed"])]
+        for row in measurement("shipped")["by_job_size"]
+        if row["max_drop"] == 0.01
+    ]
+    return Table("", ["Images in a job", "Sample", "Times less work", "Changed (%)"], rows)
 
 
 def files() -> Table:

@@ -29,12 +29,14 @@ class BackboneConfig(Protocol):
       CHECKPOINTS: Those that it reads, in words for a message.
       HEAD: The name of the classifier in such a checkpoint.
       CONVOLUTIONAL: As for a `StepNetwork`.
+      CELL_SHIFT: How far, in cells, each cell's centre lies before the middle of its patch.
     """
 
     KIND: ClassVar[str]
     CHECKPOINTS: ClassVar[str]
     HEAD: ClassVar[str]
     CONVOLUTIONAL: ClassVar[bool]
+    CELL_SHIFT: ClassVar[float]
 
     @property
     def stride(self) -> int:

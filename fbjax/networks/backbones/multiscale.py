@@ -184,7 +184,8 @@ class MultiScaleNetwork(StepNetwork):
             logits += self.gates[t] * carry[-1]
         after: Carry = (logits,) if self.follows(t + 1) else None
         if after and self.config.closer:
-            after = point(Pointer(**self.pointer), cells, log_attention(attention)), logits
+            logs, shift = log_attention(attention), self.config.backbone.CELL_SHIFT
+            after = point(Pointer(**self.pointer), cells, logs, shift), logits
         return after, Prediction(logits, features)
 
 

@@ -23,25 +23,27 @@ def log_attention(attention: jax.Array) -> jax.Array:
     return jnp.log(attention + 1e-9)
 
 
-def _spans(cells: int) -> tuple[np.ndarray, np.ndarray]:
+def _spans(cells: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
     """Every run of cells, the longest first: its ends as shares [n, 2], and its mask [n, cells]."""
     ends = [(a, a + n) for n in range(cells, 0, -1) for a in range(cells - n + 1)]
     start, stop = np.transpose(ends)[..., None]
     inside = (start <= np.arange(cells)) & (np.arange(cells) < stop)
-    return np.divide(ends, cells, dtype=np.float32), inside.astype(np.float32)
+    edges = np.r_[0, (np.arange(1, cells) - shift) / cells, 1].astype(np.float32)
+    return edges[np.array(ends)], inside.astype(np.float32)
 
 
-def best_box(weights: jax.Array) -> jax.Array:
+def best_box(weights: jax.Array, shift: float = 0) -> jax.Array:
     """The box of greatest weight less its area's cost.
 
     Args:
       weights: [N, S, S], which sum to 1 for each image.
+      shift: The backbone's `CELL_SHIFT`.
 
     Returns:
       [N, 4], the left, top, right and bottom as shares of each side.
     """
     chex.assert_shape(weights, (None, weights.shape[-1], weights.shape[-1]))
-    ends, inside = _spans(weights.shape[-1])
+    ends, inside = _spans(weights.shape[-1], shift)
     cost = _AREA_COST * np.outer(inside.mean(1), inside.mean(1))
     cost[0, 0] = 1 - _LEAST_GAIN
     with jax.default_matmul_precision("highest"):
@@ -52,7 +54,7 @@ def best_box(weights: jax.Array) -> jax.Array:
         return jnp.stack([columns @ ends, rows @ ends], -1).reshape(-1, 4)
 
 
-def point(pointer: Pointer, cells: jax.Array, logs: jax.Array) -> jax.Array:
+def point(pointer: Pointer, cells: jax.Array, logs: jax.Array, shift: float) -> jax.Array:
     """`best_box`, for cells [N, S, S, channels] and their `log_attention` [N, S, S]."""
     scores = (cells * pointer.kernel).sum(-1) + pointer.sharpness * logs
-    return best_box(jax.nn.softmax(scores.reshape(len(scores), -1)).reshape(scores.shape))
+    return best_box(jax.nn.softmax(scores.reshape(len(scores), -1)).reshape(scores.shape), shift)

@@ -29,6 +29,7 @@ class ResNetConfig(Settings):
 
     KIND, HEAD, CONVOLUTIONAL = "resnet", "fc", True
     CHECKPOINTS = "a ResNet in timm's format"
+    CELL_SHIFT = 0.5  # A padded convolution with a stride is centred on its patch's first pixel.
     stride = 32
 
     stem_width: int

@@ -26,7 +26,7 @@ class ViTConfig(Settings):
       swiglu: Whether the MLP is gated, as in the largest DINOv2.
     """
 
-    KIND, HEAD, CONVOLUTIONAL = "vit", "classifier", False
+    KIND, HEAD, CONVOLUTIONAL, CELL_SHIFT = "vit", "classifier", False, 0.0
     CHECKPOINTS = "a ViT or DINOv2 in transformers' format"
 
     width: int

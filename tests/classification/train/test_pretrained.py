@@ -165,7 +165,7 @@ class Patches(Settings):
     """A family of backbones that is one convolution."""
 
     KIND, HEAD, CONVOLUTIONAL, CHECKPOINTS = "patches", "fc", True, "patches"
-    stride, channels = 4, 16
+    stride, channels, CELL_SHIFT = 4, 16, 0
 
     features: int
 

@@ -32,10 +32,10 @@ _VERSION = 1  # Raise it when the same weights and pixels come to give other fea
 _MAPS_AT_ONCE = 16
 
 
-@jax.jit
-def _point(pointer: Pointer, maps: jax.Array) -> jax.Array:
+@functools.partial(jax.jit, static_argnames="shift")
+def _point(pointer: Pointer, maps: jax.Array, shift: float) -> jax.Array:
     maps = maps.astype(jnp.float32)
-    return point(pointer, maps[..., :-1], maps[..., -1])
+    return point(pointer, maps[..., :-1], maps[..., -1], shift)
 
 
 class FeatureStore:
@@ -82,7 +82,7 @@ class FeatureStore:
     def where(self, images: ImageSet, look: Pass, pointer: Pointer) -> np.ndarray:
         """[N, 4], the box that this look points to in each image, in shares of its sides."""
         parts = in_batches(self.maps(images, look), _MAPS_AT_ONCE)
-        call = functools.partial(_point, pointer)
+        call = functools.partial(_point, pointer, shift=self._config.CELL_SHIFT)
         found = (call_padded(call, part, [_MAPS_AT_ONCE]) for part in parts)
         return np.concatenate([np.zeros((0, 4), np.float32), *found])
 
