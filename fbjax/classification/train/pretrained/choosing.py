@@ -57,6 +57,24 @@ class Steering(NamedTuple):
         return where
 
 
+class Looks(NamedTuple):
+    """A model's looks, and how the last is steered if it is a closer one."""
+
+    config: MultiScaleConfig
+    steering: Steering | None = None
+
+    def features(
+        self, store: FeatureStore, images: ImageSet, folds: np.ndarray | None = None
+    ) -> tuple[list[np.ndarray], np.ndarray | None]:
+        """Each look's, and `Steering.where` for a closer one."""
+        *first, last = map(self.config.look, range(len(self.config.sizes)))
+        if not self.steering:
+            return [store.features(images, look) for look in (*first, last)], None
+        where = self.steering.where(store, images, folds)  # First, since it gives features too.
+        whole = [store.features(images, look) for look in first]
+        return [*whole, store.closer_features(images, where, last.size)], where
+
+
 def _sample(images: ImageSet) -> np.ndarray:
     """Different photos of a few classes, since a head needs several of each."""
     distinct = images.distinct()
@@ -119,8 +137,8 @@ def choose_looks(
     folds: np.ndarray,
     penalty: float,
     keep_sizes: bool,
-) -> tuple[MultiScaleConfig, Steering | None]:
-    """The looks to fit, and how the last is steered if it is a closer one.
+) -> Looks:
+    """The looks to fit.
 
     Args:
       config: Has the whole looks, which are the answer if a closer one does not pay.
@@ -131,13 +149,13 @@ def choose_looks(
     assert sample.files is not None
     sides = [max(photo_size(Path(file))) for file in sample.files[:: -(-len(sample) // 16)]]
     if np.median(sides) <= config.sizes[-1] or len(set(folds[rows])) < 2:
-        return config, None  # There are no other pixels to see.
+        return Looks(config)  # There are no other pixels to see.
     trial, last = _Trial(store, sample, folds[rows], penalty), len(config.sizes) - 1
     largest, middle = config.look(last), config.look(max(last - 1, 0))
     ways = trial.steerings(largest)
     first = next(ways)  # Its pass gives the features too.
     if not _gains(plain := trial.loss(largest), plain / 2):
-        return config, None
+        return Looks(config)
     _log.info("Trying closer looks on %d photos.", len(sample))
     tried = [(trial.loss(middle, x), last, middle.size, x) for x in (first, *ways)]
     if last and _gains(plain, min(loss for loss, *_ in tried)):
@@ -147,7 +165,7 @@ def choose_looks(
     loss, parent, size, steering = min(tried, key=lambda row: row[0])
     _log.info("Their cross-entropy is %.3f, against %.3f for the whole photo.", loss, plain)
     if not _gains(plain, loss):
-        return config, None
+        return Looks(config)
 
     sizes = [config.sizes[parent], size]
     for look in map(config.look, reversed(range(parent))):
@@ -156,6 +174,5 @@ def choose_looks(
             sizes.insert(0, look.size)
     _log.info("The last look is a closer one, and its box is chosen by: %s.", steering.method)
     ranks = config.adapter_ranks if any(config.adapter_ranks) else ()
-    return dataclasses.replace(
-        config, sizes=tuple(sizes), adapter_ranks=ranks, closer=True
-    ), steering
+    config = dataclasses.replace(config, sizes=tuple(sizes), adapter_ranks=ranks, closer=True)
+    return Looks(config, steering)

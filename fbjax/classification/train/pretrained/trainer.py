@@ -23,7 +23,7 @@ from fbjax.classification.evaluate.results import FittedClassifier, Tested
 from fbjax.classification.evaluate.suspects import CrossValidated
 from fbjax.classification.losses import Objective
 from fbjax.classification.provenance import TrainedOn
-from fbjax.classification.train.pretrained.choosing import Steering, choose_looks
+from fbjax.classification.train.pretrained.choosing import Looks, choose_looks
 from fbjax.classification.train.pretrained.distillation import distillation_loss
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.classification.train.pretrained.heads import Head, cross_validate, fit_head, objective_at
@@ -220,11 +220,11 @@ class PretrainedClassification(Task):
         held_out = CrossValidated(features, logits)
         return _FittedLook(fit(slice(None)), known, held_out, familiar[scored])
 
-    def _choose_looks(self) -> tuple[MultiScaleConfig, Steering | None]:
+    def _choose_looks(self) -> Looks:
         settings, pixels = self.settings, self.pixels
         whole = pixels.stretch and pixels.side == pixels.size
         if not (settings.whole_frame and whole) or self.train.files is None:
-            return self.config, None
+            return Looks(self.config)
         keep = bool(settings.sizes or self._adapted or settings.objective.curriculum)
         penalty = settings.head_penalty
         return choose_looks(self._store, self.config, self.train, self.folds, penalty, keep)
@@ -232,26 +232,13 @@ class PretrainedClassification(Task):
     def finish(self, state: AdapterState, progress: Progress) -> FittedClassifier:
         started, data, store = time.monotonic(), self.data, self._store
         store.adapters = adapters = jax.device_get(state.adapters)
-        config, steering = self._choose_looks()
+        config, steering = chosen = self._choose_looks()
         network = MultiScaleNetwork(config, self.network.classes)
         every = range(network.iterations)
 
-        @functools.cache
-        def features_of(split: str) -> tuple[list[np.ndarray], np.ndarray | None]:
-            """Each look's features, and the boxes of a closer one."""
-            images, folds = splits[split], self.folds if split == "train" else None
-            where = steering and steering.where(store, images, folds)
-            found = [
-                store.features(images, config.look(t)) for t in every[: -1 if steering else None]
-            ]
-            found += (
-                [] if where is None else [store.closer_features(images, where, config.sizes[-1])]
-            )
-            return found, where
-
         splits = {"train": self.train, "calibration": self.calibration, "test": data.test}
         splits |= {"validation": data.validation} if data.validation else {}
-        features, where = features_of("train")
+        features, where = chosen.features(store, self.train, self.folds)
         objectives = (objective_at(t, len(every), self.settings.objective) for t in every)
         looks = map(self._fit_look, features, map(config.look, every), objectives)
         heads, knowns, held_out, familiar = zip(*looks, strict=True)
@@ -261,14 +248,13 @@ class PretrainedClassification(Task):
 
         def run(split: str) -> Tested:
             """Training images get their cross-validated answers."""
-            (features, where), logits, found = features_of(split), unseen, familiar
-            if split == "train":
-                where = None if where is None else where[self._scored]
-            else:
+            logits, found, boxes = unseen, familiar, None if where is None else where[self._scored]
+            if split != "train":
+                features, boxes = chosen.features(store, splits[split])
                 logits = np.stack([head(x) for head, x in zip(heads, features, strict=True)])
                 wide = (x.astype(np.float32) for x in features)
                 found = tuple(map(jax.jit(familiarity.familiarity), wide, knowns))
-            return Tested(mixing(logits), np.stack(found), alone=logits, where=where)
+            return Tested(mixing(logits), np.stack(found), alone=logits, where=boxes)
 
         def predictions(split: str) -> Predictions:
             split = split if splits.get(split) else "train"
