@@ -74,8 +74,7 @@ def main(arguments: list[str]) -> None:
     files = [(path, int(index[path.name])) for path in find_images(Path(values.source))]
 
     own = checkpoint.read_preprocessing(**SOURCE)
-    whole = {"size": own.window, "stretch": True, "looks_closer": True}
-    pixels = PixelFormat(**own._asdict() | whole)
+    pixels = PixelFormat(**own._replace(size=own.window, stretch=True)._asdict(), looks_closer=True)
     splits = {"train": files[_TEST.stop :], "test": files[_TEST]}
     data = load_photos("ImageNet", splits, taxonomy, pixels, values.data_dir)
     backbone = checkpoint.read_backbone(**SOURCE).config

@@ -144,12 +144,12 @@ def test_a_preprocessor_is_followed_as_transformers_does(kind, changes, tmp_path
 
 
 @pytest.mark.parametrize("size", [(1280, 720), (720, 1280)])
-def test_imagenet_names_a_subject_in_any_corner(size, photos):
-    model, subject = fbjax.load("imagenet"), open_image(photos[-1]).resize((420, 280))
-    (wanted,) = model.classify(subject).names
+def test_imagenet_names_a_subject_in_any_corner(size):
+    model, cup = fbjax.load("imagenet"), open_image(ROOT / "docs/coffee.jpg")
+    subject = cup.resize((420, 280), box=(690, 40, 930, 200))
     for corner in itertools.product((0, size[0] - 420), (0, size[1] - 280)):
         (frame := Image.new("RGB", size, "grey")).paste(subject, corner)
         answers = model.classify(frame)
         left, top, right, bottom = answers.boxes[0]
-        assert answers.names == [wanted] and (right - left) * (bottom - top) < 1280 * 720 / 2
+        assert answers.names == ["espresso"] and (right - left) * (bottom - top) < 1280 * 720 / 2
         assert left < corner[0] + 210 < right and top < corner[1] + 140 < bottom

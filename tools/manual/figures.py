@@ -44,7 +44,7 @@ def _refining() -> Picture:
 
 def _closer() -> Picture:
     photo = Path(__file__).parents[2] / "docs/coffee.jpg"
-    return draw_looks(photo, *seen_in(fbjax.load("imagenet"), [photo]), "The photo")
+    return draw_looks(photo, seen_in(fbjax.load("imagenet"), [photo])[0], "The photo")
 
 
 def _accuracy_against_cost() -> Picture:
