@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib.metadata
 import os
+import threading
 import zipfile
 from pathlib import Path
 
@@ -11,6 +12,9 @@ import numpy as np
 
 from fbjax.paths import local_path
 from fbjax.storage.files import replacing, writing
+
+# NumPy parses a header with `ast`, which in Python 3.11 can fail in two threads at once.
+_LOADING = threading.Lock()
 
 
 def cache_folder(data_dir: str | Path | None) -> Path:
@@ -55,7 +59,7 @@ class ArrayCache:
     def get(self, key: str) -> np.ndarray | None:
         """The array, or None if it is absent or fails its checksum."""
         try:
-            with self._path(key).open("rb") as file:
+            with self._path(key).open("rb") as file, _LOADING:
                 return np.load(file)["array"]
         except (OSError, ValueError, EOFError, LookupError, zipfile.BadZipFile):
             return None

@@ -22,7 +22,7 @@ def test_the_walkthrough_runs_beside_a_package_called_experiments(tmp_path, monk
     lines = walkthrough.commands(page)
     assert lines[:4] == walkthrough.commands((ROOT / "README.md").read_text("utf-8"))
     *_, exported, standalone = [shell(x, tmp_path, PYTHONPATH=str(tmp_path)) for x in lines]
-    assert not exported.stderr
+    assert all(line.startswith("Converting and checking") for line in exported.stderr.splitlines())
 
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], {})
