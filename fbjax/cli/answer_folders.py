@@ -1,6 +1,5 @@
 """Copying photos into a folder for each answer. Nothing is ever moved or overwritten."""
 
-import filecmp
 import itertools
 import os
 import re
@@ -8,6 +7,7 @@ import shutil
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.cli.row_formats import Row
@@ -29,10 +29,23 @@ def _folder_name(answer: str) -> str:
     return re.sub(r"(?i)^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))", "_", name)
 
 
-def numbered(stem: str, suffix: str = "") -> Iterator[str]:
+def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
     """A name, and then the same with 2, 3 and so on."""
     yield (stem if len(os.fsencode(stem + suffix)) <= 255 else _shortened(stem)) + suffix
     yield from (f"{_shortened(stem)} ({number}){suffix}" for number in itertools.count(2))
+
+
+def add_file(folder: Path, stem: str, suffix: str, content: BinaryIO) -> Path | None:
+    """Writes it under the first name that is free. None if one before that holds it already."""
+    for target in (folder / name for name in _numbered(stem, suffix)):
+        content.seek(0)
+        if not os.path.lexists(target):
+            with creating(target) as file:
+                shutil.copyfileobj(content, file)
+            return target
+        if target.is_file() and target.read_bytes() == content.read():
+            break
+    return None
 
 
 class AnswerFolders:
@@ -47,7 +60,7 @@ class AnswerFolders:
         answers += [("coarse", name) for name in taxonomy.group_names]
         self._folders, taken = {}, set()
         for level, name in answers:
-            for free in numbered(_folder_name(name if name is not None else level or "no answer")):
+            for free in _numbered(_folder_name(name if name is not None else level or "no answer")):
                 if (folded := unicodedata.normalize("NFC", free).casefold()) not in taken:
                     break
             taken.add(folded)
@@ -72,16 +85,13 @@ class AnswerFolders:
         source, folder = Path(row["file"]), self._folders[row["level"], row["name"]]
         with writing(folder):
             folder.mkdir(exist_ok=True)
-            for target in (folder / name for name in numbered(source.stem, source.suffix)):
-                if not os.path.lexists(target):
-                    with source.open("rb") as photo, creating(target) as file:
-                        shutil.copyfileobj(photo, file)
-                    os.utime(target, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
-                    self._copied += 1
-                    break
-                if target.is_file() and filecmp.cmp(source, target, shallow=False):
-                    self._present += 1
-                    break
+            with source.open("rb") as photo:
+                target = add_file(folder, source.stem, source.suffix, photo)
+            if target:
+                os.utime(target, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
+                self._copied += 1
+            else:
+                self._present += 1
         return row
 
     def summary(self) -> str:

@@ -1,5 +1,6 @@
 """Writing a picture of the looks at each photo. Nothing is ever overwritten."""
 
+import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -8,25 +9,14 @@ from pathlib import Path
 from fbjax.classification.answers import in_words
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.report.looks import draw_looks, seen_in
-from fbjax.cli.answer_folders import numbered
+from fbjax.cli.answer_folders import add_file
 from fbjax.cli.row_formats import Row
 from fbjax.data.image_files import display_name
 from fbjax.errors import require
 from fbjax.paths import local_path
-from fbjax.storage.files import creating, writing
+from fbjax.storage.files import writing
 
 _SUFFIX, _AT_ONCE = ".looks.png", 16
-
-
-def _add(folder: Path, stem: str, content: bytes) -> None:
-    with writing(folder):
-        for target in (folder / name for name in numbered(stem, _SUFFIX)):
-            if not os.path.lexists(target):
-                with creating(target) as file:
-                    file.write(content)
-                return
-            if target.is_file() and target.read_bytes() == content:
-                return
 
 
 def without_pictures(paths: Iterable[Path], root: str) -> list[Path]:
@@ -47,7 +37,9 @@ def with_pictures(rows: Iterable[Row], model: Classifier, root: str) -> Iterator
             files = [Path(row["file"]) for row in shown]
             for row, file, looks in zip(shown, files, seen_in(model, files), strict=True):
                 title = f"{display_name(file.name)}: {in_words(row['name'], row['level'])}"
-                _add(folder, file.stem, draw_looks(file, looks[: row["iterations"]], title).png)
+                picture = draw_looks(file, looks[: row["iterations"]], title)
+                with writing(folder):
+                    add_file(folder, file.stem, _SUFFIX, io.BytesIO(picture.png))
             yield from part
 
     return each(iter(rows))

@@ -43,6 +43,8 @@ class Exported:
 
     def answer(self, file: str | Path | BinaryIO) -> Answers:
         """As fbjax's own `classify` gives it. An unreadable file is a `ValueError`."""
+        if isinstance(file, io.IOBase) and file.seekable():  # It may have just been written.
+            file.seek(0)
         item = Path(file) if isinstance(file, str | os.PathLike) else io.BytesIO(file.read())
         images = [read_photo(item, self.framing)]
         (answers,) = answer_in_parts(self.runtime, images, self.taxonomy, self.policy)

@@ -1,4 +1,5 @@
 import errno
+import io
 import json
 import os
 import shutil
@@ -222,3 +223,9 @@ def test_an_old_onnx_runtime_can_read_it_or_is_told(tiny_export, monkeypatch):
     script = exported.script(tiny_export)
     with pytest.raises(SystemExit, match=r"needs ONNX Runtime 1\.20 or later, and this is 1\.19"):
         script.main(script.Model, ["a.jpg"])
+
+
+def test_the_script_reads_a_buffer_that_was_just_written(tiny_export):
+    model, photo = exported.script(tiny_export).Model(), ROOT / "docs/rocket.jpg"
+    (buffer := io.BytesIO()).write(photo.read_bytes())
+    assert model.classify(buffer) == model.classify(photo)
