@@ -25,7 +25,7 @@ from fbjax.classification.train.pretrained.mixing import fit_mixing
 from fbjax.cli.command import Command
 from fbjax.cli.presets import preset_settings
 from fbjax.cli.process import run
-from fbjax.data.folder_tree import find_images
+from fbjax.data.folder_tree import find_media
 from fbjax.data.image_set import assign_folds
 from fbjax.early_exit.request import UNKNOWN_RATE
 from fbjax.early_exit.rules import Policy
@@ -39,7 +39,7 @@ _CENTRAL_BOX = [0.5, 0.25, 0.5, 0.75]  # It becomes a square of half the photo's
 
 def _by_camera_and_day(source: Path, folder: Path) -> Iterator[Path]:
     """Folders of links, each with train/ and test/."""
-    files = list(find_images(source))
+    files = list(find_media(source))
     days = (Image.open(file).getexif()[ExifTags.Base.DateTime][:10] for file in files)
     groups = [f"{file.name.split()[0]} {day}" for file, day in zip(files, days, strict=True)]
     folds = StratifiedGroupKFold(5, shuffle=True, random_state=0)

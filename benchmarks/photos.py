@@ -25,7 +25,7 @@ from fbjax import compilation_cache, runtime
 from fbjax.cli import train
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.folder_tree import find_images
+from fbjax.data.folder_tree import find_media
 from fbjax.data.padding import BATCH_SIZES, best_batch_size
 from fbjax.errors import require
 from fbjax.report.parts import Table, percent
@@ -74,7 +74,7 @@ class _Peers:
     """Fits their heads, and finds their best settings."""
 
     def __init__(self, source: Path, folder: Path, precision: str, compiled: bool):
-        self.train, self.test = ([*map(str, find_images(source / x))] for x in ("train", "test"))
+        self.train, self.test = ([*map(str, find_media(source / x))] for x in ("train", "test"))
         self._shared = {"backbone": _BACKBONE, "folder": str(folder)}
         self._folder, self._eager = folder, f"transformers, eager {precision}"
         variants = ["transformers, eager float32", self._eager, "ONNX Runtime"]

@@ -21,7 +21,7 @@ from experiments import cars, images
 from fbjax import runtime
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.folder_tree import find_images
+from fbjax.data.folder_tree import find_media
 from fbjax.errors import require
 
 
@@ -31,7 +31,7 @@ def training(is_cars: bool, flags: list[str]) -> Callable[[], object]:
 
 
 def _linear_probe(backbone: str, source: Path, stretch: bool) -> dict[str, float]:
-    train, test = (list(find_images(source / split)) for split in ("train", "test"))
+    train, test = (list(find_media(source / split)) for split in ("train", "test"))
     with tempfile.TemporaryDirectory() as folder:
         listing, out = Path(folder, "files.txt"), f"{folder}/features.npy"
         listing.write_text("\n".join(map(str, train + test)), "utf-8")

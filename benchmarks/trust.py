@@ -21,7 +21,7 @@ from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.folder_tree import find_images
+from fbjax.data.folder_tree import find_media
 from fbjax.data.image_files import open_image
 from fbjax.data.near_copies import group_copies
 from fbjax.data.thumbnails import thumbnail
@@ -131,7 +131,7 @@ def main(arguments: list[str]) -> None:
     source, folder = Path(command.values.source), Path(command.values.workdir)
     require(command.values.source and not folder.exists(), "Give --source, and a new --workdir.")
     data = fbjax.load_folders(source, pretrained=fbjax.PretrainedSettings())
-    files, unknown, suspects = list(find_images(source / "train")), [], []
+    files, unknown, suspects = list(find_media(source / "train")), [], []
     for seed in range(_SEEDS):
         random = np.random.RandomState(100 + seed)
         classes = random.choice(data.taxonomy.class_names, _KNOWN_CLASSES, replace=False)

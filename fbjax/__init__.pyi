@@ -10,6 +10,7 @@ from .classification.evaluate.evaluation import Evaluation as Evaluation
 from .classification.export.writer import export_onnx as export_onnx
 from .classification.losses import Objective as Objective
 from .classification.losses import feedback_loss as feedback_loss
+from .classification.sightings import Sighting as Sighting
 from .classification.taxonomy import Taxonomy as Taxonomy
 from .classification.train.pretrained.settings import PretrainedSettings as PretrainedSettings
 from .classification.train.settings import ClassifierSettings as ClassifierSettings

@@ -22,7 +22,7 @@ from fbjax.classification.train.pretrained.mixing import fit_mixing
 from fbjax.classification.train.pretrained.pointing import by_attention
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.data.folder_tree import find_images
+from fbjax.data.folder_tree import find_media
 from fbjax.data.image_set import ImageSet
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit.promises import Calibration
@@ -71,7 +71,7 @@ def main(arguments: list[str]) -> None:
     ids = [line.split()[0] for line in Path(values.classes).read_text("utf-8").splitlines()]
     taxonomy = wordnet.imagenet_taxonomy(Path(values.wordnet), ids)
     index = dict(line.split() for line in Path(values.labels).read_text("utf-8").splitlines())
-    files = [(path, int(index[path.name])) for path in find_images(Path(values.source))]
+    files = [(path, int(index[path.name])) for path in find_media(Path(values.source))]
 
     own = checkpoint.read_preprocessing(**SOURCE)
     pixels = PixelFormat(**own._replace(size=own.window, stretch=True)._asdict(), looks_closer=True)

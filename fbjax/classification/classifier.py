@@ -22,8 +22,10 @@ from fbjax.classification.jax_runtime import JaxRuntime
 from fbjax.classification.jobs import answer_job
 from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.saved import pack_calibration, unpack_calibration
+from fbjax.classification.sightings import Sighting, watch_frames
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.folder_tree import images_to_use
+from fbjax.data.frame_sources import FPS, Source, each_frame
 from fbjax.data.inputs import Images, as_job, each_photo
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit import scheduler
@@ -31,6 +33,7 @@ from fbjax.early_exit.promises import Calibration, choose_policy
 from fbjax.early_exit.request import UNKNOWN_RATE, Request
 from fbjax.early_exit.rules import Policy
 from fbjax.early_exit.runtime import Look, Photo, Runtime
+from fbjax.early_exit.watching import MAX_AGE
 from fbjax.errors import CalibrationError, require
 from fbjax.networks.architecture import Architecture
 from fbjax.networks.config import ConfiguredNetwork
@@ -209,6 +212,33 @@ class Classifier:
         exits = np.full(len(looks), count - 1)
         return Answers.of(exits, self._stacked(looks), self.taxonomy, policy, costs, top)
 
+    def watch(
+        self,
+        source: Source,
+        *,
+        fps: float = FPS,
+        max_age: float = MAX_AGE,
+        max_macs: float | None = None,
+        min_confidence: float | None = None,
+        unknown_rate: float = UNKNOWN_RATE,
+    ) -> Iterator[Sighting]:
+        """Answers for each frame as it comes, and looks only when the scene has changed.
+
+        Frames are not independent, so there is no `max_drop` or `min_accuracy`.
+
+        Args:
+          source: A video file, a folder of frames, or any iterable of images, which may be endless.
+            An image may come as a pair of its time in seconds and itself.
+          fps: The rate of images that come without a time.
+          max_age: Look again after this many seconds, even if nothing seems to have changed.
+          max_macs, min_confidence, unknown_rate: As for `classify`, at each look.
+        """
+        request = Request(
+            max_macs=max_macs, min_confidence=min_confidence, unknown_rate=unknown_rate
+        )
+        frames, policy = each_frame(source, fps), self.policy(request)
+        return watch_frames(frames, self.runtime, self.pixels, self.taxonomy, policy, max_age)
+
     def check(self, request: Request) -> None:
         """Refuses, before any image is read, what no job could be promised."""
         request.check()
@@ -261,7 +291,7 @@ class Classifier:
         if labels is not None:
             source = examples.labelled(images, labels, self)
         elif isinstance(images, str | os.PathLike) and Path(images).is_dir():
-            source = examples.maybe_labelled(images_to_use(Path(images)), self)
+            source = examples.maybe_labelled(images_to_use(Path(images), videos=True), self)
         else:
             source = examples.in_order(images, None, self.pixels)
         self.calibration = calibration_on(self, source)

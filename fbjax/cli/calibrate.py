@@ -29,7 +29,7 @@ def _calibrate(name: str, inputs: list[str], labels: str, out: str, undo: bool) 
         if labels:
             model.calibrate(inputs[0], Path(labels))
         elif inputs:
-            files = expand_folders(inputs, skipped := list[str]())
+            files = expand_folders(inputs, skipped := list[str](), videos=True)
             source = examples.maybe_labelled(files, model)
             source.skipped.extend(skipped)
             model.calibration = calibration_on(model, source)

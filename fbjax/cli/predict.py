@@ -1,9 +1,9 @@
-"""Names what is in photos. It also runs pose estimators, sorters and adders.
+"""Names what is in photos and videos. It also runs pose estimators, sorters and adders.
 
 Usage: fbjax predict [--model=M] FILE_OR_FOLDER...
 
 Examples:
-  fbjax predict photo.jpg
+  fbjax predict photo.jpg clip.mp4
   fbjax predict --model=runs/mine --max_drop=0.01 --sort_into=sorted new_photos
   fbjax predict --model=sorter --trace 3 9 5 4
 """
@@ -38,7 +38,10 @@ def main(arguments: list[str]) -> int:
     require(not (values.csv and values.json), "Give --csv or --json, and not both.")
     if not values.model:  # Before a download that would be wasted.
         require(inputs, "Name at least one image file or folder. See --help.")
-        require(any(map(os.path.lexists, inputs)), f"There is no file or folder {inputs[0]}.")
+        absent = f"There is no file or folder {inputs[0]}." + " URLs are not read." * (
+            "://" in inputs[0]
+        )
+        require(any(map(os.path.lexists, inputs)), absent)
 
     from fbjax.cli import agent_predictions, predictions  # Only now, since they import JAX.
 

@@ -17,10 +17,12 @@ from fbjax.classification.report.text import describe_work
 from fbjax.cli.answer_folders import AnswerFolders
 from fbjax.cli.command import show_skipped
 from fbjax.cli.row_formats import Row, print_csv, print_json
+from fbjax.cli.stretches import longest_answer, stretches
 from fbjax.data.folder_tree import expand_folders
 from fbjax.data.image_files import display_name
 from fbjax.data.inputs import readable
 from fbjax.data.photo import read_photo
+from fbjax.data.video import is_video
 from fbjax.early_exit.promises import announced
 from fbjax.early_exit.request import Request
 from fbjax.errors import DataError, printable, require
@@ -73,18 +75,30 @@ def _iterations(model: Classifier, files: Images, paths: list[Path], top: int) -
             }
 
 
-def _print_table(rows: Iterable[Row], model: Classifier, listed: bool) -> None:
+def _clock(seconds: float | None) -> str:
+    """A column of the table. A photo has no time."""
+    if seconds is None:
+        return " " * 11
+    minutes, hundredths = divmod(round(100 * seconds), 6000)
+    return f"{minutes}:{hundredths / 100:05.2f}".rjust(9) + "  "
+
+
+def _print_table(rows: Iterable[Row], model: Classifier, listed: bool, timed: bool) -> None:
     names = ("(no answer)", *model.class_names, *model.taxonomy.group_names)
     width = max(len(printable(name)) for name in names) + 2 * listed
+    grouped = False
     for index, row in enumerate(rows):
-        group = f"{printable(row['group']):<{width}}  " if row.get("group") else ""
+        grouped = grouped or bool(row.get("group"))
+        group = f"{printable(row.get('group') or ''):<{width}}  " * grouped
         if not index:
             heading = f"{'Group':<{width}}  " if group else ""
-            print(f"{'Answer':<{width}}  {heading}Level    Confidence  Iterations  File")
+            times = f"{'Start':>9}  {'End':>9}  " * timed
+            print(f"{'Answer':<{width}}  {heading}Level    Confidence  Iterations  {times}File")
         answer = printable(in_words(row["name"], row["level"]))
         print(
             f"{answer:<{width}}  {group}{row['level'] or '':<7}  "
             f"{row['confidence']:>10.1%}  {row['iterations']:>10}  "
+            f"{(_clock(row.get('start')) + _clock(row.get('end'))) * timed}"
             f"{printable(display_name(row['file']))}"
         )
         for name, probability in row["top"][row["level"] == "fine" :] if listed else ():
@@ -98,21 +112,29 @@ def _as_json(row: Row, listed: bool, with_box: bool) -> Row:
     return row | {"top": top} if listed else row
 
 
-def _print_rows(rows: Iterable[Row], model: Classifier, values: Any, top: int) -> None:
+def _print_rows(rows: Iterable[Row], model: Classifier, values: Any, top: int, timed: bool) -> None:
     listed = bool(values["top"].present)
     if values.json:
         print_json(_as_json(row, listed, model.pixels.looks_closer) for row in rows)
     elif values.csv:
         keys = ["file", "name", "confidence", "level", "iterations", *["group"] * values.trace]
+        keys += ["start", "end"] * timed
         ranks = [f"top{k + 1}_{x}" for k in range(top * listed) for x in ("name", "confidence")]
         cells = ([*map(x.get, keys), *itertools.chain(*x["top"][: top * listed])] for x in rows)
         print_csv(keys + ranks, cells)
     else:
-        _print_table(rows, model, listed)
+        _print_table(rows, model, listed, timed)
+
+
+def _check_for_videos(values: Any, any_photo: bool) -> None:
+    for name in ("max_drop", "min_accuracy", "deadline", "show"):
+        if values[name].present:
+            require(any_photo, f"--{name} is for photos, and not for videos. Leave it out.")
+            print(f"Warning: --{name} applies to the photos, and not the videos.", file=sys.stderr)
 
 
 def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -> int:
-    """Prints a classifier's answers, and then what they promise and saved."""
+    """Prints a classifier's answers for photos and then videos, and what they promise and saved."""
     plain = not (options or values.sort_into or values.show)
     require(
         plain or not values.trace, "--trace shows every iteration, so takes no limit or folder."
@@ -121,13 +143,25 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
     model.check(request := Request(**options))
     top = min(values.top, len(model.class_names))
     skipped, work = list[str](), list[int]()
-    paths = list(expand_folders(inputs, skipped))
+    paths = list(expand_folders(inputs, skipped, videos=True))
     if folders := values.sort_into and AnswerFolders(values.sort_into, model.taxonomy):
         paths = folders.without_its_own(paths, inputs)
     if values.show:
         from fbjax.cli import look_pictures  # It imports matplotlib.
 
         paths = look_pictures.without_pictures(paths, values.show)
+
+    videos, paths = [x for x in paths if is_video(x)], [x for x in paths if not is_video(x)]
+    if videos:
+        _check_for_videos(values, any_photo=bool(paths))
+
+    def of_video(path: Path) -> Iterator[Row]:
+        found = list[Row]()
+        for row in stretches(model, path, options, top, values.trace, skipped):
+            found += [row] * bool(folders)
+            yield row
+        if folders and found:
+            folders.copy(longest_answer(found))
 
     def read(positions: Iterable[int]) -> Images:
         return readable(
@@ -145,7 +179,8 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
         rows = _iterations(model, read(range(len(paths))), paths, top)
     if values.show:
         rows = look_pictures.with_pictures(rows, model, values.show)
-    _print_rows(map(folders.copy, rows) if folders else rows, model, values, top)
+    rows = itertools.chain(map(folders.copy, rows) if folders else rows, *map(of_video, videos))
+    _print_rows(rows, model, values, top, timed=bool(videos))
     sys.stdout.flush()
     show_skipped(skipped)
     if folders:

@@ -36,9 +36,17 @@ def image_key(image: np.ndarray) -> int:
 @functools.cache
 def reader_version() -> str:
     """Changes with any code that turns a file into pixels, so that no cache outlives it."""
-    modules = ("image_files", "rgb", "colour_profiles", "framing", "photo", "thumbnails")
+    modules: tuple[str, ...] = (
+        "image_files",
+        "rgb",
+        "colour_profiles",
+        "framing",
+        "photo",
+        "thumbnails",
+    )
+    modules += ("video", "clips")
     sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in modules]
-    libraries = [importlib.metadata.version(name).encode() for name in ("pillow", "pillow-heif")]
+    libraries = [importlib.metadata.version(x).encode() for x in ("pillow", "pillow-heif", "av")]
     return content_key(b"".join(sources + libraries))
 
 

@@ -1,4 +1,4 @@
-"""Finding the images in a folder. What else it holds is counted, and never dropped in silence."""
+"""Finding the images and videos in a folder. The rest is counted, and never dropped in silence."""
 
 import logging
 import os
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fbjax.data.image_files import display_name, is_image
+from fbjax.data.video import is_video
 from fbjax.errors import DataError, some_of
 
 _log = logging.getLogger(__name__)
@@ -60,9 +61,14 @@ def find_files(
             yield from find_files(path, faults, above)
 
 
-def find_images(folder: Path) -> Iterator[Path]:
-    """Those of `find_files` that are images."""
-    return filter(is_image, find_files(folder))
+def is_media(path: Path) -> bool:
+    """Whether it is an image or a video."""
+    return is_image(path) or (is_video(path) and path.is_file())
+
+
+def find_media(folder: Path) -> Iterator[Path]:
+    """Those of `find_files` that are images or videos."""
+    return filter(is_media, find_files(folder))
 
 
 def describe_others(files: Sequence[Path]) -> list[str]:
@@ -72,25 +78,33 @@ def describe_others(files: Sequence[Path]) -> list[str]:
     return [f"{len(files):,} {what} of a known type: {names}."] * bool(files)
 
 
-def images_to_use(folder: Path, faults: list[str] | None = None) -> Iterator[Path]:
-    """`find_images`, with a warning at the end that counts the other files."""
-    others = []
+def images_to_use(
+    folder: Path, faults: list[str] | None = None, videos: bool = False
+) -> Iterator[Path]:
+    """The images below a folder, and perhaps its videos. A warning at the end counts the rest."""
+    others, clips = list[Path](), list[str]()
     for path in find_files(folder, faults):
-        if is_image(path):
+        if is_media(path) and (videos or not is_video(path)):
             yield path
         elif faults is not None and not path.exists():
             faults.append(f"The link {display_name(str(path))} leads nowhere.")
+        elif is_video(path):
+            clips.append(display_name(path.name))
         else:
             others.append(path)
     for line in describe_others(others):
         _log.warning("Left out: %s", line)
+    if clips:
+        _log.warning("Left out: videos, which a classifier's `watch` takes: %s.", some_of(clips))
 
 
-def expand_folders(inputs: Iterable[str], skipped: list[str]) -> Iterator[Path]:
-    """The files, and the images below the folders. An empty folder gets a line in `skipped`."""
+def expand_folders(
+    inputs: Iterable[str], skipped: list[str], videos: bool = False
+) -> Iterator[Path]:
+    """The files, and `images_to_use` of the folders. An empty folder gets a line in `skipped`."""
     for given in map(Path, inputs):
         found, before = False, len(skipped)
-        for path in images_to_use(given, skipped) if given.is_dir() else [given]:
+        for path in images_to_use(given, skipped, videos) if given.is_dir() else [given]:
             found = True
             yield path
         if not found and len(skipped) == before:

@@ -23,6 +23,8 @@ MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM")
 _SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif"}
 _SUFFIXES |= {".tiff", ".ppm", ".pgm", ".pbm", ".heic", ".heif", ".hif"}
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv"}
+VIDEO_SUFFIXES |= {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".ogv", ".h264", ".h265"}
 # A camera's raw file begins as a TIFF does, and a text may begin as the others do.
 _NEED_A_SUFFIX = {"TIFF", "BMP", "PPM"}
 # These may pass, as when a network drive drops out, and a skipped image is skipped for good.
@@ -44,8 +46,8 @@ def is_image(path: Path) -> bool:
     """Whether a file is named as an image, or else begins as a photo does."""
     if not path.is_file():  # A pipe would never be read to its end. A broken link gets an error.
         return is_image_name(path) and not path.exists()
-    if is_image_name(path):
-        return True
+    if is_image_name(path) or path.suffix.lower() in VIDEO_SUFFIXES:
+        return is_image_name(path)  # An MP4 may begin as an AVIF does.
     with contextlib.suppress(OSError), path.open("rb") as file:
         start, formats = file.read(16), set(_known_formats()) - _NEED_A_SUFFIX
         return any(accepts(start) for name in formats if (accepts := Image.OPEN[name][1]))
@@ -109,6 +111,10 @@ def open_image(
       upright: Apply the EXIF rotation. Annotations refer to the pixels as they are stored.
     """
     name = display_name(str(file)) if isinstance(file, str | Path) else "an image"
+    if Path(name).suffix.lower() in VIDEO_SUFFIXES and os.path.isfile(file):  # type: ignore[arg-type]
+        raise DataError(
+            f"{name} is a video, and not one image. Only a classifier's `watch` takes it."
+        )
     with reporting_faults(name), Image.open(file, formats=_known_formats()) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError

@@ -1,7 +1,6 @@
 """What a caller may pass as images."""
 
 import functools
-import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,71 +13,24 @@ from PIL import Image
 
 from fbjax.data.folder_tree import images_to_use
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import reporting_faults
+from fbjax.data.items import Bytes, as_item, is_one_image
 from fbjax.data.photo import Item, Photo, open_photo, read_photo
 from fbjax.data.read_ahead import read_ahead
-from fbjax.data.rgb import to_rgb
 from fbjax.data.thumbnails import thumbnail
 from fbjax.errors import DataError
 
 K = TypeVar("K")
 T = TypeVar("T")
 _MOST_HELD_BYTES, _BYTES_OF_ANY_ITEM = 256_000_000, 250
-_Bytes = bytes | bytearray | memoryview
 Images = (
-    np.ndarray | jax.Array | str | os.PathLike | _Bytes | IO[bytes] | Image.Image | Iterable[Any]
+    np.ndarray | jax.Array | str | os.PathLike | Bytes | IO[bytes] | Image.Image | Iterable[Any]
 )
-
-
-def _pixels(array: np.ndarray) -> np.ndarray:
-    channels = array.shape[2:]
-    if array.dtype != np.uint8 or array.ndim < 2 or channels not in ((), (1,), (3,), (4,)):
-        channels_first = array.ndim == 3 and len(array) in (1, 3, 4) and channels[0] > 4
-        raise DataError(
-            "An image must be a path, a file's bytes, a Pillow image, or RGB as uint8 [H, W, 3] "
-            f"from 0 to 255, not {array.dtype} {list(array.shape)}."
-            + " Put the channels last, as with np.moveaxis(np.asarray(images), -3, -1)."
-            * channels_first
-        )
-    if not array.size:
-        raise DataError(f"An image must be more than {list(array.shape)} pixels.")
-    if channels == (3,):
-        return array
-    return np.asarray(to_rgb(Image.fromarray(array[..., 0] if channels == (1,) else array)))
-
-
-def _content(file: Any) -> bytes:
-    if isinstance(file, io.TextIOBase):
-        raise DataError("An image's file must be opened as binary, with 'rb'.")
-    with reporting_faults("an image"):
-        if getattr(file, "seekable", bool)():  # As Pillow does, so a buffer may be just written.
-            file.seek(0)
-        return bytes(file.read())
-
-
-def _checked(item: Any) -> Any:
-    """A copy, because a caller may close a file, or fill one buffer with frame after frame."""
-    if isinstance(item, Photo):
-        return item
-    if isinstance(item, str | os.PathLike):
-        return Path(item)
-    if isinstance(item, _Bytes) or hasattr(item, "read"):
-        return io.BytesIO(item if isinstance(item, _Bytes) else _content(item))
-    if isinstance(item, Image.Image):
-        with reporting_faults("an image"):  # Pillow decodes only now.
-            item = to_rgb(item)
-    with reporting_faults("an image"):  # PyTorch refuses a tensor that is on a GPU.
-        array = np.asarray(item).copy()
-    return _pixels(array)
 
 
 def _listed(images: Images) -> Iterable[Any]:
     if isinstance(images, str | os.PathLike):
         return images_to_use(Path(images)) if Path(images).is_dir() else [images]
-    if isinstance(images, _Bytes | Image.Image) or hasattr(images, "read"):
-        return [images]
-    # Any library's array of one image can be iterated too, which would give its rows.
-    if (shape := getattr(images, "shape", None)) is not None and len(shape) not in (1, 4):
+    if is_one_image(images):
         return [images]
     if isinstance(images, jax.Array):
         return np.asarray(images)
@@ -89,7 +41,7 @@ def _listed(images: Images) -> Iterable[Any]:
 
 def each_item(images: Images) -> Iterator[Item]:
     """Yields each image of a folder, a batch or a list, or else the one that was given."""
-    return map(_checked, _listed(images))
+    return map(as_item, _listed(images))
 
 
 def with_thumbnail(item: Item, framing: Framing) -> tuple[Photo, np.ndarray]:

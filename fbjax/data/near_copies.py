@@ -4,11 +4,17 @@ Each thumbnail is compared only with its few nearest in a k-d tree, so the time 
 the square of their number.
 """
 
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 import scipy  # It loads each part when that is first used, which a prediction never does.
 
+from fbjax.data.clips import file_of
 from fbjax.data.padding import in_batches
 from fbjax.data.thumbnails import SIDE, align, match
+from fbjax.data.video import is_video
 
 _FREQUENCIES, _NEIGHBOURS, _RADIUS = 5, 4, 0.5
 _SCENE_SAMPLE, _BATCH = 512, 64
@@ -84,3 +90,16 @@ def group_copies(thumbnails: np.ndarray, keys: np.ndarray) -> np.ndarray:
         groups = np.unique(joined, return_index=True)[1][joined][groups]
         searched = np.unique(groups[pairs])
     return groups
+
+
+def group_versions(thumbnails: np.ndarray, keys: np.ndarray, files: Iterable[Any]) -> np.ndarray:
+    """`group_copies`, which also joins a video's frames, and a Live Photo with its video.
+
+    Only the first of them is compared, or one empty frame would join all the clips of a camera.
+    """
+    paths = [file_of(Path(file or "-")) for file in files]
+    clips, first = {path.with_suffix("") for path in paths if is_video(path)}, dict[Path, int]()
+    stems = enumerate(path.with_suffix("") for path in paths)
+    leads = [first.setdefault(stem, i) if stem in clips else i for i, stem in stems]
+    compared, index = np.unique(leads, return_inverse=True)
+    return compared[group_copies(thumbnails[compared], keys[compared])][index]

@@ -5,7 +5,7 @@ import pytest
 import fbjax
 from fbjax.classification.datasets.labels_file import list_from_labels
 from fbjax.cli import predict
-from fbjax.data.folder_tree import MAX_DEPTH, find_images
+from fbjax.data.folder_tree import MAX_DEPTH, find_media
 from tests import tiny
 from tests.image_forms import UPRIGHT
 
@@ -22,14 +22,14 @@ def test_a_photo_is_known_by_its_content_too(tmp_path):
     (tmp_path / "cars").write_text("BMW, and others.")
     (tmp_path / "clip.mp4").write_bytes(b"\0\0\0\x20ftypisom\0\0\2\0")
     os.mkfifo(tmp_path / "pipe.jpg")
-    assert [path.name for path in find_images(tmp_path)] == list(names)
+    assert [path.name for path in find_media(tmp_path)] == [*names, "clip.mp4"]
 
 
 def test_other_files_are_counted_wherever_a_folder_is_read(photos, tiny_run, caplog):
-    for name in ("a/notes.txt", "b/clip.mp4", "README", "a/Thumbs.db", "a/0.png:Zone.Identifier"):
+    for name in ("a/notes.txt", "b/song.mp3", "README", "a/Thumbs.db", "a/0.png:Zone.Identifier"):
         (photos / name).write_text("Not a photo.")
     (photos / "a/0.png").rename(photos / "a/0")
-    line = "3 files are not images of a known type: README, notes.txt, clip.mp4."
+    line = "3 files are not images of a known type: README, notes.txt, song.mp3."
     data = fbjax.load_folders(photos, 8)
     assert data.skipped == (line,) and len(data.undivided) == 48
     (table := photos / "labels.csv").write_text("a/0,x\nb/1.png,y")
@@ -60,4 +60,4 @@ def test_folders_past_the_limit_get_a_message(photos, tiny_run, capsys):
     assert len(out.splitlines()) == 49 and "Move their images further up" in errors
     (deep / "deep.png").rename(deep.with_name("deep.png"))
     deep.rmdir()
-    assert len(list(find_images(photos))) == 49
+    assert len(list(find_media(photos))) == 49

@@ -4,7 +4,7 @@ from PIL import Image, ImageFile, ImageOps
 
 import fbjax
 from fbjax.data import image_files, rgb
-from fbjax.data.folder_tree import find_images
+from fbjax.data.folder_tree import find_media
 from fbjax.data.framing import Framing
 from tests.image_forms import GREY, SAVERS, TWELVE_BITS, UPRIGHT, WIDE
 
@@ -14,7 +14,7 @@ def test_an_ordinary_file_gives_the_picture_in_it(tmp_path, name, caplog):
     SAVERS[name](tmp_path / name)
     for stray in (".DS_Store", f"._{name}", "Thumbs.db"):
         (tmp_path / stray).write_bytes(b"\0")
-    (path,) = find_images(tmp_path)
+    (path,) = find_media(tmp_path)
     np.testing.assert_allclose(Framing(size=32).read(path), np.dstack([GREY] * 3), atol=4)
     assert not caplog.text
 
@@ -57,7 +57,7 @@ def test_every_orientation_is_applied_as_pillow_does(orientation):
 def test_doubtful_files_are_read_with_a_warning(tmp_path, caplog):
     Image.fromarray(TWELVE_BITS).save(tmp_path / "dim.png")
     UPRIGHT.save(tmp_path / "film.gif", save_all=True, append_images=[UPRIGHT.rotate(90)])
-    _, first = (Framing(size=32).read(path) for path in find_images(tmp_path))
+    _, first = (Framing(size=32).read(path) for path in find_media(tmp_path))
     np.testing.assert_array_equal(first[..., 0], GREY)
     assert "dim.png is a 16-bit file whose values end at 3520" in caplog.text
     assert "film.gif has several frames. Only the first" in caplog.text

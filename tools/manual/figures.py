@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import fbjax
+from benchmarks.video_streams import FPS
 from fbjax.classification.report import section as classification
 from fbjax.classification.report.designs import trade_off_lines
 from fbjax.classification.report.looks import draw_looks, seen_in
@@ -84,6 +85,28 @@ def _photos() -> Picture:
         return charts.to_picture("", figure)
 
 
+def _timeline() -> Picture:
+    found = measurement("video")["timeline"]
+    rows = {"The class": "truth", "Every frame alone": "full", "watch": "watch"}
+    names = [*dict.fromkeys(name for key in rows.values() for name in found[key])]
+    colours = dict(
+        zip(names, [*charts.COLOURS[:-1], "#F0E442", "#999999", "#000000"], strict=False)
+    )
+    with charts.figure_style():
+        axes = (figure := charts.new_figure(9.6, 2.4)).subplots()
+        for place, key in enumerate(rows.values()):
+            for name in names:
+                spans = [(i / FPS, 1 / FPS) for i, x in enumerate(found[key]) if x == name]
+                style = {"color": colours[name], "label": "" if place else name.replace("_", " ")}
+                axes.broken_barh(spans, (place - 0.4, 0.8), antialiased=False, linewidth=0, **style)
+        axes.vlines(np.flatnonzero(found["looks"]) / FPS, 2.6, 3.2, "black", linewidth=1)
+        axes.set_yticks([0, 1, 2, 2.9], [*rows, "Its looks"])
+        axes.set(xlabel="Seconds", xlim=(0, len(found["truth"]) / FPS), ylim=(3.4, -0.6))
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        figure.legend(loc="outside upper center", ncols=len(names), columnspacing=1, handlelength=1)
+        return charts.to_picture("", figure)
+
+
 def _early() -> Iterator[tuple[str, Picture]]:
     runs = recorded("cifar_medium", *suite("cifar").runs_of("early", "medium"))
     for key, label in (("top1", "Test top-1"), ("compliance", "Test compliance")):
@@ -116,6 +139,7 @@ def pictures() -> Iterator[tuple[str, Picture]]:
     """Each figure, with the name of its file."""
     yield "refining", _refining()
     yield "closer", _closer()
+    yield "timeline", _timeline()
     yield "photos", _photos()
     yield "accuracy_against_cost", _accuracy_against_cost()
     yield from _early()

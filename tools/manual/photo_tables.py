@@ -112,6 +112,19 @@ def imagenet() -> Table:
     return Table("", ["Pixels", "G multiply-adds", "Top-1"], _each_look(run, run["test"]["top1"]))
 
 
+def video() -> Table:
+    """`watch`, beside other ways to answer for every frame."""
+    sides = measurement("video")["sides"]
+    ways = {"full": "Every frame", "cascade": "Every frame, `min_confidence=0.8`"}
+    ways |= {"kth": f"One frame in {sides['kth']['k']}", "watch": "`watch`"}
+    rows = [
+        [way, percent(x["right"], 1), giga(x["macs"]), f"{x['ms']:.1f}" if "ms" in x else ""]
+        + [f"{x['cut_delay']:.1f} and {x['fade_delay']:.1f}"]
+        for way, x in ((way, sides[key]) for key, way in ways.items())
+    ]
+    return Table("", ["Way", "Right (%)", "G multiply-adds", "ms", "Delays"], rows)
+
+
 def photo_sides() -> Table:
     """From JPEG files to names, beside the peers."""
     table = photos_benchmark.sides_table(measurement("photos_speed"))

@@ -18,10 +18,11 @@ from fbjax.classification.datasets.layout import (
 )
 from fbjax.classification.datasets.table import fold
 from fbjax.data.array_cache import image_key
+from fbjax.data.clips import frames_of
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name
 from fbjax.data.inputs import Images, each_item, read_items, readable, with_thumbnail
-from fbjax.data.photo import Photo
+from fbjax.data.photo import Item, Photo
 from fbjax.errors import DataError, some_of
 from fbjax.paths import local_path
 
@@ -60,8 +61,13 @@ def _find_classes(names: Iterable[str], classes: Sequence[str]) -> dict[str, int
     return {name: labels[0] for name, labels in found.items() if len(labels) == 1}
 
 
+def _read(item: Item, framing: Framing) -> tuple[Photo, np.ndarray]:
+    """A video counts once, by its middle frame, since its frames are not independent."""
+    return with_thumbnail(frames_of(item)[0] if isinstance(item, Path) else item, framing)
+
+
 def _of_files(labels: dict[Path, Any], framing: Framing, skipped: list[str]) -> Examples:
-    files = readable(((x, x) for x in labels), lambda x: with_thumbnail(x, framing), skipped)
+    files = readable(((x, x) for x in labels), lambda x: _read(x, framing), skipped)
     each = (Example(*read, image_key(read[0].square), labels[x], str(x)) for x, read in files)
     return Examples(each, skipped)
 
@@ -152,7 +158,7 @@ def in_order(images: Images, labels: Sequence[int] | None, framing: Framing) -> 
         named, items = itertools.tee(each_item(images))
         files = (str(item) if isinstance(item, Path) else None for item in named)
         given, count = iter(labels or ()), 0
-        images_read = read_items(items, lambda item: with_thumbnail(item, framing))
+        images_read = read_items(items, lambda item: _read(item, framing))
         for file, (photo, thumbnail) in zip(files, images_read, strict=True):
             count += 1
             if labels is None or count <= len(labels):

@@ -28,8 +28,9 @@ from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.array_cache import reader_version
+from fbjax.data.clips import content_of, file_of, frames_of
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import display_name, read_bytes, skippable
+from fbjax.data.image_files import display_name, skippable
 from fbjax.data.inputs import with_thumbnail
 from fbjax.data.records import Source, file_state
 from fbjax.errors import DataError, printable, some_of
@@ -70,13 +71,27 @@ def _warn_of_twins(names: Iterable[str], kind: str) -> None:
             _log.warning("Warning: %s are two %s. If they are one, merge them.", both, kind)
 
 
+def _with_frames(
+    files: list[LabelledFile], classes: Taxonomy, trains: bool, left_out: list[str]
+) -> Iterator[tuple[Path, int]]:
+    """Each photo and its label. A video gives several frames to train on, or one to score."""
+    index = {name: label for label, name in enumerate(classes.class_names)}
+    for file in files:
+        try:
+            yield from (
+                (x, index[file.name]) for x in frames_of(file.path)[: None if trains else 1]
+            )
+        except DataError as error:
+            left_out.append(str(skippable(error)))
+
+
 def _rows(files: Iterable[tuple[Path, int]], framing: Framing) -> Iterator:
     for path, label in files:
         try:
             # The rank comes from the file, so a model that is fine-tuned at any size holds out
             # what its parent did.
             photo, thumbnail = with_thumbnail(path, framing)
-            yield photo.square, label, zlib.crc32(read_bytes(path)), str(path), thumbnail
+            yield photo.square, label, zlib.crc32(content_of(path)), str(path), thumbnail
         except DataError as error:
             yield skippable(error)
 
@@ -92,6 +107,8 @@ def load_folders(
     labels: str | Path | None = None,
 ) -> ImageData:
     """Reads CLASS/ or GROUP/CLASS/ folders, with or without train/, val/ and test/ above them.
+
+    They hold photos or videos. A video gives seven frames, which count as versions of one photo.
 
     Args:
       source: The top folder.
@@ -111,12 +128,13 @@ def load_folders(
     grouped = read_taxonomy(taxonomy, classes.class_names) if taxonomy else None
 
     name = display_name(source.resolve().name)
-    index = {name: label for label, name in enumerate(classes.class_names)}
-    listed = {split: [(x.path, index[x.name]) for x in found] for split, found in files.items()}
+    listed = {x: [*_with_frames(y, classes, x == "train", left_out)] for x, y in files.items()}
+    if unread := [split for split, found in listed.items() if not found]:
+        raise DataError(f"No {unread[0]} image could be read. {left_out[-1]}")
     if pretrained:
         data = load_photos(name, listed, classes, framing, data_dir)
     else:
-        state = {split: [(file_state(x), y) for x, y in found] for split, found in listed.items()}
+        state = {k: [(file_state(file_of(x)), y) for x, y in found] for k, found in listed.items()}
         rows = Source(classes, {split: _rows(found, framing) for split, found in listed.items()})
         key = (state, classes, reader_version())
         data = load_through_cache(name, key, framing, lambda: rows, data_dir, divide_files, True)

@@ -48,7 +48,9 @@ class ImageData:
         shapes = {}
         for split, images in self._splits().items():
             if not len(labels := images.labels):
-                remedy = "Each class needs a few, and near-copies count as one."
+                remedy = (
+                    "Each class needs a few, and near-copies or the frames of a video count as one."
+                )
                 raise DataError(f"{self.name} has no {split} images. {remedy}")
             if labels.min() < 0 or labels.max() >= classes:
                 raise DataError(f"{self.name} has {split} labels outside 0 to {classes - 1}.")

@@ -9,8 +9,8 @@ from pathlib import Path
 from fbjax.classification.datasets.layout import SPLIT_WORDS, LabelledFile, Listing, find_splits
 from fbjax.classification.datasets.table import Table, fold, read_table
 from fbjax.classification.datasets.table_files import Column, readings
-from fbjax.data.folder_tree import describe_others, find_files
-from fbjax.data.image_files import display_name, is_image, is_image_name
+from fbjax.data.folder_tree import describe_others, find_files, is_media
+from fbjax.data.image_files import display_name, is_image_name
 from fbjax.errors import DataError, some_of
 from fbjax.paths import local_path
 
@@ -30,7 +30,7 @@ class _Files:
     def __init__(self, source: Path, labels: Path):
         self.paths, self.others = list[Path](), list[Path]()
         for path in find_files(source):
-            (self.paths if is_image(path) else self.others).append(path)
+            (self.paths if is_media(path) else self.others).append(path)
         self.others = [path for path in self.others if path.resolve() != labels.resolve()]
         top, beside = display_name(source.resolve().name), labels.absolute().parent.resolve()
         inside = beside.is_relative_to(source.resolve())

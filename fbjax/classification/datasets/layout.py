@@ -5,7 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fbjax.data.folder_tree import describe_others, find_files, find_images, visible_entries
+from fbjax.data.folder_tree import (
+    describe_others,
+    find_files,
+    find_media,
+    is_media,
+    visible_entries,
+)
 from fbjax.data.image_files import display_name, is_image
 from fbjax.errors import DataError, some_of
 
@@ -36,7 +42,7 @@ class Listing(NamedTuple):
 
 def _subfolders(folder: Path) -> list[Path]:
     """Those that hold an image, at any depth."""
-    return [x for x in visible_entries(folder) if x.is_dir() and any(find_images(x))]
+    return [x for x in visible_entries(folder) if x.is_dir() and any(find_media(x))]
 
 
 def split_folders(folder: Path) -> dict[str, list[Path]]:
@@ -79,7 +85,7 @@ def find_splits(source: Path) -> dict[str, list[Path]]:
 
 def _folders_of(root: Path) -> dict[Path, tuple[str, ...]]:
     """The folders between `root` and each image, less those that only wrap the rest."""
-    above = {x: tuple(map(display_name, x.relative_to(root).parts[:-1])) for x in find_images(root)}
+    above = {x: tuple(map(display_name, x.relative_to(root).parts[:-1])) for x in find_media(root)}
     while len({parts[0] for parts in above.values() if parts}) == 1:
         if max(map(len, above.values())) < 2:
             break
@@ -126,9 +132,11 @@ def _left_out(folder: Path, roots: Sequence[Path], used: set[Path]) -> Iterator[
             yield f"The folder {shown} has no labels, as it has no images in class folders."
         elif path.is_dir():
             inside = any(root in path.parents for root in roots)
-            cause = "holds no image of a known type" if inside else "is neither train nor test"
+            cause = (
+                "holds no image or video of a known type" if inside else "is neither train nor test"
+            )
             yield f"The folder {shown} {cause}."
-        elif is_image(path):
+        elif is_media(path):
             yield f"{shown} is in no class's folder."
 
 
@@ -152,5 +160,5 @@ def list_class_folders(source: Path) -> Listing:
     used = {file.path for found in files.values() for file in found}
     used |= {above for path in used for above in path.parents}
     roots = [root for found in splits.values() for root in found]
-    others = [path for path in find_files(source) if not is_image(path)]
+    others = [path for path in find_files(source) if not is_media(path)]
     return Listing(files, [*_left_out(source, roots, used), *describe_others(others)])

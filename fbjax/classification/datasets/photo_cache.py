@@ -14,8 +14,9 @@ from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.splits import divide_files
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.array_cache import ArrayCache, content_key, reader_version
+from fbjax.data.clips import content_of
 from fbjax.data.framing import Framing
-from fbjax.data.image_files import read_bytes, skippable
+from fbjax.data.image_files import skippable
 from fbjax.data.image_set import ImageSet
 from fbjax.data.inputs import with_thumbnail
 from fbjax.errors import DataError
@@ -36,7 +37,7 @@ def _cached_split(
             return image
         photo, thumbnail = with_thumbnail(path, framing)
         forms = photo.square, thumbnail
-        if content_key(read_bytes(path)) != key:
+        if content_key(content_of(path)) != key:
             raise DataError(f"{path} changed while it was in use.")
         for cache, image in zip(caches, forms, strict=True):
             cache.put(key, image)
@@ -45,7 +46,7 @@ def _cached_split(
     found, labels, ranks, thumbnails = [], [], [], []
     for path, label in files:
         try:
-            content = read_bytes(path)
+            content = content_of(path)
             thumbnails.append(pixels(path, key := content_key(content), _THUMBNAIL))
         except DataError as error:
             skipped.append(str(skippable(error)))

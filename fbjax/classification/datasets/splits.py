@@ -9,7 +9,7 @@ import numpy as np
 
 from fbjax.data.image_files import display_name
 from fbjax.data.image_set import ImageSet, class_members, hold_out, image_keys
-from fbjax.data.near_copies import group_copies
+from fbjax.data.near_copies import group_versions
 from fbjax.errors import some_of
 
 _log = logging.getLogger(__name__)
@@ -48,14 +48,14 @@ def divide_files(splits: Mapping[str, ImageSet]) -> Division:
         )
         for k in ("keys", "labels", "ranks", "files", "thumbnails")
     )
-    groups, start = group_copies(thumbnails, keys), len(splits["train"])
+    groups, start = group_versions(thumbnails, keys, files), len(splits["train"])
     if pairs := list(_in_two_classes(groups, labels, files)):
         _log.warning("Warning: these are one photo in two classes: %s.", some_of(pairs, 20))
     # The checksums of PNG files often collide, which must not tie two classes together.
     ranks, photos = ranks + (labels.astype(np.int64) << 32), groups[:start]
     train = dataclasses.replace(splits["train"], ranks=ranks[photos], photos=photos)
     if copies := start - len(np.unique(photos)):
-        _log.info("%d images are near-copies of others, and share their split and fold.", copies)
+        _log.info("%d near-copies and frames of clips share another's split and fold.", copies)
 
     held, left_out = dict[str, ImageSet](), []
     for name in names[1:]:

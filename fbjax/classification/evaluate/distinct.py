@@ -7,7 +7,7 @@ import numpy as np
 
 from fbjax.classification.datasets.examples import Examples
 from fbjax.classification.evaluate.predictions import Predictions, predict_examples
-from fbjax.data.near_copies import group_copies
+from fbjax.data.near_copies import group_versions
 from fbjax.errors import DataError, some_of
 from fbjax.progress import with_progress
 
@@ -43,7 +43,7 @@ def predict_distinct(model: "Classifier", source: Examples) -> Distinct:
         raise DataError(f"There is no image to use. {some_of(source.skipped, 1)}".strip())
     keys = np.array([example.key for example in examples], np.uint64)
     thumbnails = np.array([example.thumbnail for example in examples])
-    groups = group_copies(thumbnails, keys)
+    groups = group_versions(thumbnails, keys, (example.file for example in examples))
     seen = np.isin(groups, groups[model.trained_on.resembles(keys, thumbnails)])
     if seen.all():
         raise DataError(

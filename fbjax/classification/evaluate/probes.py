@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from fbjax.classification.evaluate.predictions import Predictions, most_confident_mistakes
 from fbjax.classification.taxonomy import Taxonomy
-from fbjax.data.image_files import open_image
+from fbjax.data.clips import open_still
 from fbjax.data.image_set import ImageSet
 from fbjax.data.photo import box_around
 from fbjax.errors import DataError
@@ -65,7 +65,7 @@ def timed_tsne(features: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray
 
 
 def _with_box(file: Path, where: np.ndarray | None) -> Image.Image:
-    image = open_image(file, at_least=_OF_A_FILE)
+    image = open_still(file, at_least=_OF_A_FILE)
     width, height = (math.ceil(_OF_A_FILE * side / max(image.size)) for side in image.size)
     small = image.resize((width, height))
     if where is not None:

@@ -1,6 +1,7 @@
 """Names images with the model in this folder: python predict.py IMAGE_OR_FOLDER...
 
-From Python, import `Model` from here, and call `Model().classify(file)`.
+From Python, import `Model` from here, and call `Model().classify(file)`, or
+`Model().watch(frames)` with the images of a video.
 
 fbjax wrote this script. It needs only onnxruntime, NumPy and Pillow. model.json holds its settings,
 and fbjax_lite/ is a copy of fbjax's own code for reading images and for early exit.

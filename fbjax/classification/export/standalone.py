@@ -4,17 +4,20 @@ import io
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from fbjax.classification.answers import Answers, answer_in_parts, in_words
 from fbjax.classification.export.onnx_runtime import OnnxRuntime
+from fbjax.classification.sightings import Sighting, watch_frames
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.folder_tree import expand_folders
+from fbjax.data.frame_sources import FPS, Source, each_frame
 from fbjax.data.framing import Framing
 from fbjax.data.photo import read_photo
 from fbjax.early_exit.rules import Policy
+from fbjax.early_exit.watching import MAX_AGE
 from fbjax.errors import DataError, FbjaxError, printable
 from fbjax.storage.migrations import restore_taxonomy
 
@@ -54,6 +57,13 @@ class Exported:
         """A class, a group or None, and its probability."""
         answers = self.answer(file)
         return answers.names[0], float(answers.confidences[0])
+
+    def watch(
+        self, frames: Source, *, fps: float = FPS, max_age: float = MAX_AGE
+    ) -> Iterator[Sighting]:
+        """As fbjax's own `watch`. No promise holds for frames, so no answer is withheld for one."""
+        parts = self.runtime, self.framing, self.taxonomy, self.policy._replace(answer_at=0)
+        return watch_frames(each_frame(frames, fps), *parts, max_age)
 
 
 def _one_line(text: object) -> str:

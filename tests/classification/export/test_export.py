@@ -22,7 +22,7 @@ from PIL import Image
 import fbjax
 from fbjax.classification.export import onnx_graph
 from fbjax.data.array_cache import content_key
-from fbjax.data.folder_tree import find_images
+from fbjax.data.folder_tree import find_media
 from fbjax.data.framing import Framing
 from fbjax.data.pixels import PixelFormat
 from fbjax.networks.custom import from_module
@@ -143,7 +143,7 @@ def test_the_script_prepares_the_same_pixels(copied, shape, options, kind, bits,
 def test_every_kind_of_file_gets_the_librarys_answer(tiny_export, tiny_run, tmp_path):
     for name, save in SAVERS.items():  # Three of them have 12 bits.
         save(tmp_path / name)
-    files = list(find_images(tmp_path))
+    files = list(find_media(tmp_path))
     wanted = fbjax.load(tiny_run).classify(files, min_confidence=0.8, min_accuracy=0.96)
     names, confidences = zip(
         *map(exported.script(tiny_export).Model().classify, files), strict=True
@@ -172,7 +172,7 @@ def test_the_script_finds_the_same_files(tiny_export, tmp_path, monkeypatch, cap
     assert script.main(script.Model, [tmp_path / "photos", tmp_path / "empty"]) == 1
     out, errors = capsys.readouterr()
     found = [Path(line.split("\t")[0]) for line in out.splitlines()]
-    assert found == list(find_images(tmp_path / "photos")) and len(found) == 8
+    assert found == list(find_media(tmp_path / "photos")) and len(found) == 8
     assert "empty holds no image" in errors
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from fbjax import runtime
 from fbjax.data.array_cache import ArrayCache, content_key, reader_version
-from fbjax.data.image_files import read_bytes
+from fbjax.data.clips import content_of
 from fbjax.data.image_set import ImageSet, image_keys
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.photo import box_around, cut, photo_size
@@ -92,7 +92,7 @@ class FeatureStore:
         files = list(map(Path, images.files))
 
         def key(file: Path, box: np.ndarray) -> str:
-            return content_key(read_bytes(file) + ascii((box.round(4), reader_version())).encode())
+            return content_key(content_of(file) + ascii((box.round(4), reader_version())).encode())
 
         def view(position: int) -> np.ndarray:
             whole = photo_size(files[position])

@@ -115,7 +115,8 @@ class PretrainedClassification(Task):
         self.folds = assign_folds(self.train, _FOLDS)
         if (count := len(set(self.folds))) < _FOLDS:
             raise DataError(
-                f"{data.name} has {count} different training images, and needs {_FOLDS}."
+                f"{data.name} has {count} different training images, and needs {_FOLDS}. "
+                "Near-copies, or the frames of a video, count as one."
             )
         counts = len(self.train), len(data.validation or ()), len(self.calibration)
         self.summary = data.describe(*counts, self._has_test)

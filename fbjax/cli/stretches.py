@@ -1,0 +1,86 @@
+"""The rows that `fbjax predict` prints for a video: one for each stretch with one answer."""
+
+import collections
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fbjax.classification.answers import best_classes
+from fbjax.classification.classifier import Classifier
+from fbjax.classification.sightings import Sighting
+from fbjax.cli.row_formats import Row
+from fbjax.data.image_files import display_name
+from fbjax.data.video import Frame, Video
+from fbjax.errors import DataError, printable
+from fbjax.progress import with_progress
+
+OPTIONS = ("max_macs", "min_confidence", "unknown_rate")
+
+
+class _Stretch:
+    """Its confidences are means over its frames. It keeps none of them."""
+
+    def __init__(self, first: Sighting):
+        self.first, self._frames, self._confidence = first, 0, 0.0
+        self._probabilities = 0 * first.probabilities.astype(float)
+
+    def takes(self, sighting: Sighting) -> bool:
+        return (sighting.name, sighting.level) == (self.first.name, self.first.level)
+
+    def add(self, sighting: Sighting) -> None:
+        self._frames += 1
+        self._confidence += sighting.confidence
+        self._probabilities += sighting.probabilities
+
+    def row(self, end: float, names: tuple[str, ...], top: int) -> Row:
+        return {
+            "name": self.first.name,
+            "level": self.first.level,
+            "confidence": self._confidence / self._frames,
+            "iterations": self.first.iterations,
+            "box": list(self.first.box),
+            "top": best_classes(self._probabilities[None] / self._frames, names, top)[0],
+            "start": round(self.first.seconds, 3),
+            "end": round(end, 3),
+        }
+
+
+def _shown(video: Video) -> Iterator[Frame]:
+    """A file tells its length only once it is open."""
+    first = next(frames := iter(video))
+    label = printable(display_name(video.path.name))
+    yield from with_progress(
+        itertools.chain([first], frames), label, "frames", video.frames or None
+    )
+
+
+def stretches(
+    model: Classifier,
+    path: Path,
+    options: dict[str, Any],
+    top: int,
+    trace: bool,
+    skipped: list[str],
+) -> Iterator[Row]:
+    """Each as it ends. With `trace`, every look begins one. A fault gets a line in `skipped`."""
+    video, stretch = Video(path, skipped), None
+    try:
+        for now in model.watch(_shown(video), **{x: options[x] for x in OPTIONS if x in options}):
+            if stretch and (not stretch.takes(now) or (trace and now.macs)):
+                yield {"file": str(path), **stretch.row(now.seconds, model.class_names, top)}
+                stretch = None
+            stretch = stretch or _Stretch(now)
+            stretch.add(now)
+    except DataError as error:
+        skipped.append(str(error))
+    if stretch:
+        yield {"file": str(path), **stretch.row(video.end, model.class_names, top)}
+
+
+def longest_answer(rows: list[Row]) -> Row:
+    """A row of the answer that lasts longest in all."""
+    seconds = collections.defaultdict[tuple, float](float)
+    for row in rows:
+        seconds[row["name"], row["level"]] += row["end"] - row["start"]
+    return max(rows, key=lambda row: seconds[row["name"], row["level"]])

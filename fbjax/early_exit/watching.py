@@ -1,0 +1,65 @@
+"""Carrying the state from frame to frame: when to look again, and which looks still count."""
+
+import math
+
+import numpy as np
+
+from fbjax.early_exit.changes import ChangeDetector, colour_histogram
+from fbjax.early_exit.rules import Policy, is_unknown
+from fbjax.early_exit.runtime import Look
+
+MAX_AGE = 3.0  # Seconds.
+_OTHER_COLOURS = 0.2  # The share of a frame's colours that must change to end a scene.
+_SECOND_LOOK = 0.3  # Seconds. The first may have met a fade, or half of a subject.
+_MOST_LOOKS, _CONTRADICTS = 4, 20
+_ROUNDING = 1e-6
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    return abs(first - second).sum() / 2 <= _OTHER_COLOURS
+
+
+class Watcher:
+    """What has been seen of one video, and what is believed of it.
+
+    Call `wants_look` with every frame. If it does, run the network, and `add` the look.
+    """
+
+    def __init__(self, policy: Policy, max_age: float):
+        self._policy, self._max_age = policy, max_age
+        self._changes: ChangeDetector | None = None
+        self._evidence = list[tuple[np.ndarray, Look]]()  # Each beside its frame's colours.
+        self._looked_at, self._is_first_look = -math.inf, True
+        self.where: np.ndarray | None = None  # As in `Change`.
+
+    def wants_look(self, grid: np.ndarray, seconds: float) -> bool:
+        """Takes the next frame, as `ChangeDetector` does, and drops the looks that it outdates."""
+        self._changes = self._changes or ChangeDetector(grid, seconds)
+        change, self._colours = self._changes.see(grid, seconds), colour_histogram(grid)
+        age = seconds - self._looked_at + _ROUNDING
+        goes_on = self._evidence and _are_alike(self._colours, self._evidence[-1][0])
+        anew = change.new_scene or not goes_on
+        again = self._is_first_look and change.any and age >= _SECOND_LOOK
+        if not (anew or again or age >= self._max_age):
+            return False
+        self._changes.looked()
+        self._looked_at, self._is_first_look, self.where = seconds, anew, change.where
+        kept = [pair for pair in self._evidence if _are_alike(self._colours, pair[0])]
+        self._evidence = [] if change.new_scene else kept[1 - _MOST_LOOKS :]
+        return True
+
+    def _belief(self) -> Look:
+        looks = [look for _, look in self._evidence]
+        return looks[-1]._replace(probabilities=np.mean([x.probabilities for x in looks], 0))
+
+    def _contradicts(self, look: Look) -> bool:
+        believed = look.probabilities[(belief := self._belief()).probabilities.argmax()]
+        unknown = [is_unknown(x.familiarity, self._policy) for x in (look, belief)]
+        return unknown[0] != unknown[1] or _CONTRADICTS * believed < look.probabilities.max()
+
+    def add(self, look: Look) -> Look:
+        """Returns the belief: this look, with the mean probabilities of those at its scene."""
+        if self._evidence and self._contradicts(look):  # The scene has changed unnoticed.
+            self._evidence.clear()
+        self._evidence.append((self._colours, look))
+        return self._belief()
