@@ -8,7 +8,7 @@ import numpy as np
 from tests import scenes
 
 
-def write(path, frames, codec="libx264", rate=10, times=None, prepare=None, options=None):
+def write(path, frames, codec="libx264", rate=10, times=None, prepare=None, options=None, sound=0):
     """`times` are in milliseconds. `prepare` may change the stream."""
     frames = list(frames)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -21,6 +21,7 @@ def write(path, frames, codec="libx264", rate=10, times=None, prepare=None, opti
             stream.codec_context.time_base = fractions.Fraction(1, 1000)
         if prepare:
             prepare(stream)
+        container.mux(_silence(container, sound) if sound else [])
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             if times:
@@ -30,12 +31,16 @@ def write(path, frames, codec="libx264", rate=10, times=None, prepare=None, opti
     return path
 
 
+def _silence(container, seconds):
+    stream = container.add_stream("aac", 8000, layout="mono")
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * seconds), "f"), "fltp", "mono")
+    frame.sample_rate, frame.pts = 8000, 0
+    return [*stream.encode(frame), *stream.encode()]
+
+
 def write_sound(path):
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("aac", 8000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), "f"), "fltp", "mono")
-        frame.sample_rate = 8000
-        container.mux([*stream.encode(frame), *stream.encode()])
+        container.mux(_silence(container, 1))
     return path
 
 

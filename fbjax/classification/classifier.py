@@ -231,13 +231,14 @@ class Classifier:
             An image may come as a pair of its time in seconds and itself.
           fps: The rate of images that come without a time.
           max_age: Look again after this many seconds, even if nothing seems to have changed.
-          max_macs, min_confidence, unknown_rate: As for `classify`, at each look.
+          max_macs, min_confidence, unknown_rate: As for `classify`, on a frame that it looks at.
         """
         request = Request(
             max_macs=max_macs, min_confidence=min_confidence, unknown_rate=unknown_rate
         )
         frames, policy = each_frame(source, fps), self.policy(request)
-        return watch_frames(frames, self.runtime, self.pixels, self.taxonomy, policy, max_age)
+        parts = self.runtime, self.pixels, self.taxonomy, policy
+        return watch_frames(frames, *parts, max_age, max_macs)
 
     def check(self, request: Request) -> None:
         """Refuses, before any image is read, what no job could be promised."""

@@ -78,7 +78,12 @@ def _run(runtime: Runtime, photo: Photo | _Steered, policy: Policy) -> _Found:
 
 
 def _look(
-    pixels: np.ndarray, where: np.ndarray | None, runtime: Runtime, framing: Framing, policy: Policy
+    pixels: np.ndarray,
+    where: np.ndarray | None,
+    runtime: Runtime,
+    framing: Framing,
+    policy: Policy,
+    may_look_twice: bool,
 ) -> _Found:
     """Looks at a frame, and at the subject `where` if there is one."""
     photo, last = read_photo(pixels, framing), policy.iterations[-1]
@@ -88,7 +93,7 @@ def _look(
         steered = _Steered(photo.square, photo.frame, photo, where)
         return _run(runtime, steered, in_full._replace(stop_at=math.inf))
     whole = _run(runtime, photo, policy)
-    if where is None or not is_unknown(whole.look.familiarity, policy):
+    if where is None or not (may_look_twice and is_unknown(whole.look.familiarity, policy)):
         return whole
     # A model of framed photos knows no whole scene, so the subject is framed for it.
     left, top, right, bottom = box = box_around(where, photo.size)
@@ -103,9 +108,11 @@ def watch_frames(
     taxonomy: Taxonomy,
     policy: Policy,
     max_age: float,
+    max_macs: float | None = None,
 ) -> Iterator[Sighting]:
     """Each frame's answer, before the next is asked for. `policy` is that of each look."""
     require(max_age >= 0, f"max_age must be 0 or more seconds, not {max_age}.")
+    twice = max_macs is None or 2 * runtime.costs.along(policy.iterations)[-1] <= max_macs
 
     def sightings() -> Iterator[Sighting]:
         watcher, latest = Watcher(policy, max_age), None
@@ -113,7 +120,7 @@ def watch_frames(
             if not watcher.wants_look(_grid(pixels), seconds) and latest:
                 yield dataclasses.replace(latest, frame=index, seconds=seconds, macs=0)
                 continue
-            look, iteration, macs = _look(pixels, watcher.where, runtime, framing, policy)
+            look, iteration, macs = _look(pixels, watcher.where, runtime, framing, policy, twice)
             belief = Look.stack([watcher.add(look)])
             found = Answers.of(np.array([iteration]), belief, taxonomy, policy, runtime.costs, 1)
             answer = found.names[0], found.levels[0], float(found.confidences[0])

@@ -35,6 +35,15 @@ def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
     yield from (f"{_shortened(stem)} ({number}){suffix}" for number in itertools.count(2))
 
 
+def _holds(path: Path, content: BinaryIO) -> bool:
+    """Block by block, since a video may not fit in memory."""
+    with path.open("rb") as file:
+        while (block := file.read(2**20)) == content.read(2**20):
+            if not block:
+                return True
+    return False
+
+
 def add_file(folder: Path, stem: str, suffix: str, content: BinaryIO) -> Path | None:
     """Writes it under the first name that is free. None if one before that holds it already."""
     for target in (folder / name for name in _numbered(stem, suffix)):
@@ -43,7 +52,7 @@ def add_file(folder: Path, stem: str, suffix: str, content: BinaryIO) -> Path | 
             with creating(target) as file:
                 shutil.copyfileobj(content, file)
             return target
-        if target.is_file() and target.read_bytes() == content.read():
+        if target.is_file() and _holds(target, content):
             break
     return None
 

@@ -17,6 +17,7 @@ from fbjax.data.video import Frame, Video
 from fbjax.errors import DataError, require
 
 FPS = 10.0
+_MOST_TIED = 100  # Frames of one time. With a clock that stands, no answer would grow old.
 Source = str | os.PathLike | Iterable[Any]
 
 
@@ -26,7 +27,7 @@ def _by_number(path: Path) -> list[Any]:
 
 
 def _timed(items: Iterable[Any], fps: float) -> Iterator[Frame]:
-    before = -math.inf
+    before, tied = -math.inf, 0
     for index, item in enumerate(items):
         is_pair = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], numbers.Real)
         seconds, image = item if is_pair else (index / fps, item)
@@ -34,6 +35,10 @@ def _timed(items: Iterable[Any], fps: float) -> Iterator[Frame]:
             raise DataError("A pair is seconds and an image. Of OpenCV's pair, pass the image.")
         if not before <= seconds < math.inf:
             raise DataError(f"A frame's time may not go back, and {seconds} follows {before}.")
+        if (tied := (tied + 1) * (seconds == before)) >= _MOST_TIED:
+            raise DataError(
+                f"The frames' time stays at {seconds}. Use `time.monotonic()`, or none."
+            )
         if not isinstance(image := as_item(image), np.ndarray):
             image = np.asarray(open_image(image))
         yield Frame(before := float(seconds), image)

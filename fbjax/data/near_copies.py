@@ -93,13 +93,16 @@ def group_copies(thumbnails: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def group_versions(thumbnails: np.ndarray, keys: np.ndarray, files: Iterable[Any]) -> np.ndarray:
-    """`group_copies`, which also joins a video's frames, and a Live Photo with its video.
+    """`group_copies`, which also joins a video's frames, and a Live Photo's video to its photo.
 
-    Only the first of them is compared, or one empty frame would join all the clips of a camera.
+    Of a video, only the first frame is compared, or an empty one would join all a camera's clips.
     """
     paths = [file_of(Path(file or "-")) for file in files]
-    clips, first = {path.with_suffix("") for path in paths if is_video(path)}, dict[Path, int]()
-    stems = enumerate(path.with_suffix("") for path in paths)
-    leads = [first.setdefault(stem, i) if stem in clips else i for i, stem in stems]
+    stills = {x.with_suffix(""): i for i, x in enumerate(paths) if not is_video(x)}
+    leads, first = np.arange(len(paths)), dict[Path, int]()
+    for position, path in enumerate(paths):
+        if is_video(path):
+            still = stills.get(path.with_suffix("")) if path.suffix.lower() == ".mov" else None
+            leads[position] = first.setdefault(path, position if still is None else still)
     compared, index = np.unique(leads, return_inverse=True)
     return compared[group_copies(thumbnails[compared], keys[compared])][index]

@@ -1,6 +1,7 @@
 """Reading video files with PyAV: upright, in RGB, and with the time of each frame."""
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -70,31 +71,60 @@ def _video_stream(path: Path) -> Iterator[Any]:
         yield videos[0]
 
 
-def _packets(stream: Any, damage: set[str]) -> Iterator[Any]:
-    import av
+class _Reading:
+    """One pass over a file's pictures, which goes on past damage as a player does.
 
-    try:
-        yield from (packet for packet in stream.container.demux(stream) if packet.size)
-    except (av.FFmpegError, OSError, IndexError) as error:  # The last is for a stream that appears.
-        damage.add(type(error).__name__)
+    Attributes:
+      reached: When the last packet so far ends, be it of the sound.
+    """
 
+    def __init__(self, stream: Any, path: Path):
+        self.stream, self.path, self.damaged, self.reached = stream, path, False, 0.0
 
-def _decoded(stream: Any, damage: set[str]) -> Iterator[Any]:
-    """It goes on past a damaged packet, as a player does."""
-    import av
-
-    def decode(packet: Any) -> list[Any]:
+    def packets(self) -> Iterator[Any]:
         try:
-            frames = stream.codec_context.decode(packet)
-        except av.FFmpegError as error:
-            damage.add(type(error).__name__)
-            return []
-        damage.update("corrupt" for frame in frames if frame.is_corrupt)
-        return frames
+            for packet in self.stream.container.demux():
+                if packet.size and packet.stream.type in ("video", "audio"):
+                    stamp = packet.dts if packet.pts is None else packet.pts
+                    ends = ((stamp or 0) + (packet.duration or 0)) * packet.time_base
+                    self.reached = max(self.reached, float(ends))
+                if packet.size and packet.stream.index == self.stream.index:
+                    self.damaged |= packet.is_corrupt
+                    yield packet
+        except (_import_av().FFmpegError, IndexError):  # The last is for a stream that appears.
+            self.damaged = True
+        except OSError as error:
+            name = display_name(str(self.path))
+            raise DataError(f"Cannot read {name}: {error.strerror}.") from error
 
-    for packet in _packets(stream, damage):
-        yield from decode(packet)
-    yield from decode(None)  # The frames that the decoder has held back.
+    def _decode(self, packet: Any) -> list[Any]:
+        try:
+            return self.stream.codec_context.decode(packet)
+        except _import_av().FFmpegError:
+            self.damaged = True
+            return []
+
+    def frames(self) -> Iterator[tuple[float, Any]]:
+        """A frame with no time stamp, or one that goes back, follows at the usual interval."""
+        before, stream = None, self.stream
+        for packet in itertools.chain(self.packets(), [None]):  # None flushes the decoder.
+            for frame in self._decode(packet):
+                seconds = 0.0 if frame.pts is None else max(_stamp(stream, frame.pts), 0.0)
+                if before is not None and seconds <= before:
+                    seconds = before + _interval(stream)
+                self.damaged |= frame.is_corrupt
+                yield (before := seconds), frame
+
+    def fault(self, end: float) -> str:
+        """Once all is read, and the pictures `end` there, a message if they were not whole."""
+        stream, container = self.stream, self.stream.container
+        declared = (container.duration or 0) / 1e6
+        if container.format.name == "avi":  # FFmpeg shortens its duration to what is left.
+            declared = float(stream.frames * stream.time_base)
+        cut_off = declared - max(self.reached, end) >= _LEAST_MISSING
+        of, name = f" of {declared:.1f}" * cut_off, display_name(str(self.path))
+        message = f"{name} is damaged or cut off. It was read to {end:.1f}{of} seconds."
+        return message * (cut_off or self.damaged)
 
 
 def _interval(stream: Any) -> float:
@@ -103,16 +133,6 @@ def _interval(stream: Any) -> float:
 
 def _stamp(stream: Any, pts: int) -> float:
     return float((pts - (stream.start_time or 0)) * stream.time_base)
-
-
-def _timed(stream: Any, damage: set[str]) -> Iterator[tuple[float, Any]]:
-    """A frame with no time stamp, or one that goes back, follows at the usual interval."""
-    before = None
-    for frame in _decoded(stream, damage):
-        seconds = 0.0 if frame.pts is None else max(_stamp(stream, frame.pts), 0.0)
-        if before is not None and seconds <= before:
-            seconds = before + _interval(stream)
-        yield (before := seconds), frame
 
 
 def _upright(frame: Any, stream: Any, reformatter: Any) -> np.ndarray:
@@ -128,27 +148,10 @@ def _upright(frame: Any, stream: Any, reformatter: Any) -> np.ndarray:
     return pixels
 
 
-def _declared_seconds(stream: Any) -> float:
-    """0 if the file does not say. That of the whole file would count a longer sound track."""
-    if stream.container.format.name == "avi":  # FFmpeg would shorten this one to what is left.
-        return float(stream.frames * stream.time_base)
-    if stream.duration:
-        return float(stream.duration * stream.time_base)
-    with contextlib.suppress(ValueError):
-        hours, minutes, seconds = map(float, stream.metadata.get("DURATION", "").split(":"))
-        return 3600 * hours + 60 * minutes + seconds + _stamp(stream, 0)
-    return 0.0
-
-
 def _end(stream: Any, seconds: float, frame_or_packet: Any) -> float:
     return seconds + (
         float((frame_or_packet.duration or 0) * stream.time_base) or _interval(stream)
     )
-
-
-def _damage_message(path: Path, end: float, length: float) -> str:
-    of = f" of {length:.1f}" * (length - end >= _LEAST_MISSING)
-    return f"{display_name(str(path))} is damaged or cut off. It was read to {end:.1f}{of} seconds."
 
 
 class Video:
@@ -164,55 +167,51 @@ class Video:
         self.path, self._faults, self.frames, self.end = path, faults, 0, 0.0
 
     def __iter__(self) -> Iterator[Frame]:
-        name, damage = display_name(str(self.path)), set[str]()
+        name, self.end = display_name(str(self.path)), 0.0
         reformatter = _import_av().video.reformatter.VideoReformatter()
         with _video_stream(self.path) as stream:
-            length, self.end, count = _declared_seconds(stream), 0.0, 0
+            length = (stream.container.duration or 0) / 1e6
             self.frames = stream.frames or round(length / _interval(stream))
-            for seconds, frame in _timed(stream, damage):
-                self.end, count = _end(stream, seconds, frame), count + 1
+            for seconds, frame in (reading := _Reading(stream, self.path)).frames():
+                self.end = _end(stream, seconds, frame)
                 with reporting_faults(name):
                     pixels = _upright(frame, stream, reformatter)
                 yield Frame(seconds, pixels)
-            is_whole = 0 < stream.frames <= count or length - self.end < _LEAST_MISSING
-        if not count:
+            fault = reading.fault(self.end)
+        if not self.end:
             raise DataError(f"Cannot read {name}: it is damaged, and none of its frames is whole.")
-        if damage or not is_whole:
-            message = _damage_message(self.path, self.end, length)
-            if self._faults is None:
-                _log.warning("Warning: %s", message)
-            else:
-                self._faults.append(message)
+        if fault and self._faults is None:
+            _log.warning("Warning: %s", fault)
+        elif fault and self._faults is not None:
+            self._faults.append(fault)
 
 
 def held_seconds(path: Path) -> float:
-    """The length of what the file really holds. It decodes nothing."""
+    """The length of the pictures that the file really holds. It decodes nothing."""
     with _video_stream(path) as stream:
-        end, count = 0.0, 0
-        for packet in _packets(stream, set()):
+        end = 0.0
+        for packet in (reading := _Reading(stream, path)).packets():
             stamp = packet.dts if packet.pts is None else packet.pts
-            start = end if stamp is None else _stamp(stream, stamp)
-            end, count = max(end, _end(stream, start, packet)), count + 1
-        length = _declared_seconds(stream)
-        if not 0 < stream.frames <= count and length - end >= _LEAST_MISSING:
-            _log.warning("Warning: %s", _damage_message(path, end, length))
+            end = max(end, _end(stream, end if stamp is None else _stamp(stream, stamp), packet))
+        if fault := reading.fault(end):
+            _log.warning("Warning: %s", fault)
         return end
 
 
 def frame_at(path: Path, seconds: float) -> np.ndarray:
-    """The frame that a player shows at this time."""
-    import av
-
+    """The frame that a player shows at this time. One that damage may have smeared is refused."""
+    av = _import_av()
     for seeks in (True, False):  # A file with no index may seek too far, or not at all.
         with _video_stream(path) as stream, contextlib.suppress(av.FFmpegError):
             if seeks:
                 pts = round(seconds / stream.time_base) + (stream.start_time or 0)
                 stream.container.seek(pts, stream=stream)
-            shown = None
-            for time, frame in _timed(stream, set()):
-                if time > seconds and (seeks or shown):
+            shown, reading = None, _Reading(stream, path)
+            for time, frame in reading.frames():
+                if time > seconds and (seeks or shown or reading.damaged):
                     break
-                shown = frame
+                reading.damaged &= not frame.key_frame or frame.is_corrupt
+                shown = None if reading.damaged else frame
             if shown:
                 return _upright(shown, stream, av.video.reformatter.VideoReformatter())
-    raise DataError(f"Cannot read {display_name(str(path))}: it is damaged.")
+    raise DataError(f"Cannot read {display_name(str(path))}: it is damaged at {seconds} seconds.")

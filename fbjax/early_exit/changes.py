@@ -9,7 +9,7 @@ _LEAST_CHANGE, _OVER_NOISE = 6, 3  # Levels of 255, and times what a cell usuall
 _FEWEST_CELLS = 3  # A clock in a corner changes fewer.
 _CUT, _OVER_MOTION = (12, 40), 4  # The mean change at a cut, in a still scene and in any.
 _STILL_FRAMES, _STILL_SECONDS = 4, 0.12
-_GROWTH, _MOST_FOREGROUND = 2, 0.4
+_GROWTH, _SLIGHT_GROWTH, _MOST_FOREGROUND = 2, 1.25, 0.4
 _BACKGROUND_SECONDS = 20  # What stays, or keeps stirring, for about this long is background.
 _BINS = 4
 
@@ -21,11 +21,13 @@ class Change(NamedTuple):
       any: Whether it does, by more than noise.
       new_scene: Whether there was a cut, or a subject has come into a still scene or left it.
       where: That subject's left, top, right and bottom, in shares of each side.
+      grew: Whether more of it shows.
     """
 
     any: bool
     new_scene: bool
-    where: np.ndarray | None
+    where: np.ndarray | None = None
+    grew: bool = False
 
 
 def colour_histogram(grid: np.ndarray) -> np.ndarray:
@@ -68,6 +70,7 @@ class ChangeDetector:
         self._frames_at_rest, self._motion = 0, _CUT[0] / 2
         self._stirring = np.zeros((GRID, GRID))  # Each cell's usual step, as of leaves or water.
         self._background: np.ndarray | None = None  # Only once the scene has been still.
+        self._stood_out = np.zeros((GRID, GRID))  # Seconds.
         self._area = self._area_looked_at = 0
 
     def _is_cut(self, motion: float) -> bool:
@@ -86,10 +89,12 @@ class ChangeDetector:
         """Marks the cells of what stands out from the background, which it brings up to date."""
         if self._background is not None:
             stands_out = (distance := _distance(grid, self._background)) > threshold
-            rates = 1 - np.exp(-elapsed / np.where(stands_out, _BACKGROUND_SECONDS, 1))
+            self._stood_out = (self._stood_out + elapsed) * stands_out
+            # A subject that was taken in little by little would leave a ghost when it went.
+            rates = np.where(stands_out, self._stood_out > _BACKGROUND_SECONDS, min(elapsed, 1))
             self._background = self._background + rates[..., None] * (grid - self._background)
             if stands_out.mean() <= _MOST_FOREGROUND:
-                stands_out &= distance > distance.max() / 4  # Or its faint trail would count.
+                stands_out &= distance > distance.max() / 4  # Or a faint shadow would count.
                 region = _strongest_region(distance * stands_out)
                 return region & (region.sum() >= _FEWEST_CELLS)
             self._background = None  # The camera or the light has moved.
@@ -103,7 +108,7 @@ class ChangeDetector:
             self._resting, self._rests_since, self._frames_at_rest = grid, seconds, 0
             self._background, self._area = None, 0
             self._stirring[:] = 0
-            return Change(True, True, None)
+            return Change(True, True)
         threshold = _LEAST_CHANGE + _OVER_NOISE * np.maximum(np.median(step), self._stirring)
         rate = min(elapsed / _BACKGROUND_SECONDS, 1)
         self._stirring += rate * (np.minimum(step, threshold) - self._stirring)
@@ -114,7 +119,9 @@ class ChangeDetector:
         self._area = (subject := self._subject(grid, elapsed, threshold)).sum()
         less, more = sorted((self._area, self._area_looked_at))
         new_scene = changed and (still or more > _GROWTH * less)
-        return Change(bool(changed), bool(new_scene), _box_around(subject) if self._area else None)
+        where = _box_around(subject) if self._area else None
+        grew = self._area > _SLIGHT_GROWTH * self._area_looked_at
+        return Change(bool(changed), bool(new_scene), where, bool(grew))
 
     def looked(self) -> None:
         """Later frames are compared with this one, so that a slow change adds up."""

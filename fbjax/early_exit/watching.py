@@ -11,7 +11,8 @@ from fbjax.early_exit.runtime import Look
 MAX_AGE = 3.0  # Seconds.
 _OTHER_COLOURS = 0.2  # The share of a frame's colours that must change to end a scene.
 _SECOND_LOOK = 0.3  # Seconds. The first may have met a fade, or half of a subject.
-_MOST_LOOKS, _CONTRADICTS = 4, 20
+_SURE, _IF_UNSURE = 0.8, 1  # A probability, and seconds, which grow with the looks so far.
+_MOST_LOOKS, _CONTRADICTS = 4, 3
 _ROUNDING = 1e-6
 
 
@@ -29,7 +30,7 @@ class Watcher:
         self._policy, self._max_age = policy, max_age
         self._changes: ChangeDetector | None = None
         self._evidence = list[tuple[np.ndarray, Look]]()  # Each beside its frame's colours.
-        self._looked_at, self._is_first_look = -math.inf, True
+        self._looked_at, self._wait = -math.inf, 0.0  # Until the next look, if anything moves.
         self.where: np.ndarray | None = None  # As in `Change`.
 
     def wants_look(self, grid: np.ndarray, seconds: float) -> bool:
@@ -39,11 +40,13 @@ class Watcher:
         age = seconds - self._looked_at + _ROUNDING
         goes_on = self._evidence and _are_alike(self._colours, self._evidence[-1][0])
         anew = change.new_scene or not goes_on
-        again = self._is_first_look and change.any and age >= _SECOND_LOOK
+        again = change.any and age >= (_SECOND_LOOK if change.grew else self._wait)
         if not (anew or again or age >= self._max_age):
             return False
         self._changes.looked()
-        self._looked_at, self._is_first_look, self.where = seconds, anew, change.where
+        self._looked_at, self.where = seconds, change.where
+        self._is_first = anew
+        self._may_be_midway = change.grew or (anew and not change.new_scene)
         kept = [pair for pair in self._evidence if _are_alike(self._colours, pair[0])]
         self._evidence = [] if change.new_scene else kept[1 - _MOST_LOOKS :]
         return True
@@ -62,4 +65,9 @@ class Watcher:
         if self._evidence and self._contradicts(look):  # The scene has changed unnoticed.
             self._evidence.clear()
         self._evidence.append((self._colours, look))
-        return self._belief()
+        belief = self._belief()
+        unsure = belief.probabilities.max() < _SURE
+        self._wait = _IF_UNSURE * math.sqrt(len(self._evidence)) if unsure else math.inf
+        if self._is_first and (unsure or self._may_be_midway):
+            self._wait = _SECOND_LOOK
+        return belief

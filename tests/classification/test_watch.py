@@ -101,12 +101,12 @@ class Scripted(Colours):
 
 
 def test_evidence_adds_up_until_a_look_contradicts_it():
-    rows = np.array([[0.8, 0.2, 0, 0], [0.4, 0.6, 0, 0], [0.01, 0.99, 0, 0], [0.3, 0.7, 0, 0]])
+    rows = np.array([[0.8, 0.2, 0, 0], [0.4, 0.6, 0, 0], [0.1, 0.9, 0, 0], [0.3, 0.7, 0, 0]])
     runtime = Scripted(*zip([*rows, rows[0]], [1, 1, 1, 0, 1], strict=True))
     seen = list(watch([SCENE] * 5, runtime, max_age=0))
     assert [x.name for x in seen] == ["red", "red", "green", None, "red"]
     assert seen[3].level == "unknown"
-    np.testing.assert_allclose([x.confidence for x in seen], [0.8, 0.6, 0.99, 0.7, 0.8], 1e-6)
+    np.testing.assert_allclose([x.confidence for x in seen], [0.8, 0.6, 0.9, 0.7, 0.8], 1e-6)
 
 
 @pytest.mark.parametrize("speed", [54, 18, 5])
@@ -121,6 +121,12 @@ def test_a_small_subject_at_the_edge_is_named_and_let_go(runtime, speed):
     assert {x.name for x in seen[came + 3 : came + 45]} == {"green"}
     assert {x.name for x in seen[:15] + seen[left + 4 :]} <= {"empty", None}
     assert seen[came + 3].box[0] == 0 and seen[came + 3].box[2] < 110 and len(looks_in(seen)) < 15
+
+
+def test_an_unsure_answer_gets_more_looks_while_anything_moves():
+    moving = [with_subject(GREEN, 10 + 6 * i) for i in range(29)]
+    unsure, sure = (Scripted(*[([p, 1 - p, 0, 0], 1)] * 9) for p in (0.6, 0.9))
+    assert len(looks_in(watch(moving, unsure))) > 3 > len(looks_in(watch(moving, sure)))
 
 
 def test_a_subject_that_was_there_from_the_start_is_let_go():

@@ -95,12 +95,29 @@ def test_a_cut_off_file_gives_what_it_holds_and_says_so(name, tmp_path, caplog):
     assert list(Video(path)) and "cut off" in caplog.text
 
 
+def test_a_cut_off_file_is_known_by_its_overall_length_too(tmp_path):
+    frames = np.random.RandomState(0).randint(0, 256, (40, 48, 64, 3), np.uint8)
+    content = (path := videos.write(tmp_path / "a.mkv", frames)).read_bytes()
+    path.write_bytes(content.replace(b"DURATION", b"WHATEVER")[: len(content) // 2])
+    assert list(Video(path, faults := [])) and "of 4.0 seconds" in faults[0]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.wmv", "a.avi", "a.ts"])
+def test_longer_sound_is_no_damage(name, tmp_path, caplog):
+    path = videos.write(
+        tmp_path / name, COUNTING[:3], "wmv2" if "wmv" in name else "mpeg4", sound=2
+    )
+    assert len(list(Video(path))) == 3 and frames_of(path) and not caplog.text
+
+
 def test_damage_in_the_middle_is_passed_over(tmp_path):
     frames = np.random.RandomState(0).randint(0, 256, (40, 48, 64, 3), np.uint8)
     content = bytearray((path := videos.write(tmp_path / "a.mp4", frames)).read_bytes())
     content[len(content) // 2 : len(content) // 2 + 9000] = bytes(9000)
     path.write_bytes(content)
     assert list(Video(path, faults := []))[-1].seconds > 3.5 and "damaged" in faults[0]
+    with pytest.raises(DataError, match="damaged"):  # A smeared frame must not train a model.
+        open_still(frames_of(path)[-1], 1)
 
 
 def test_a_file_without_pictures_is_refused_with_the_cause(tmp_path):
@@ -161,6 +178,7 @@ def test_a_folder_of_frames_is_read_by_number(tmp_path):
         ([(True, COUNTING[0])], "OpenCV"),
         ([(2, COUNTING[0]), (1, COUNTING[0])], "may not go back"),
         ([(float("nan"), COUNTING[0])], "may not go back"),
+        ([(0, COUNTING[0])] * 101, "stays at 0"),
         ([None], "An image must be"),
     ],
 )

@@ -118,8 +118,13 @@ def video() -> Table:
     ways = {"full": "Every frame", "cascade": "Every frame, `min_confidence=0.8`"}
     ways |= {"kth": f"One frame in {sides['kth']['k']}", "watch": "`watch`"}
     rows = [
-        [way, percent(x["right"], 1), giga(x["macs"]), f"{x['ms']:.1f}" if "ms" in x else ""]
-        + [f"{x['cut_delay']:.1f} and {x['fade_delay']:.1f}"]
+        [
+            way,
+            percent(x["right"], 1),
+            giga(x["macs"]),
+            f"{x['ms']:.1f}" if "ms" in x else "",
+            f"{x['cut_delay']:.1f} and {x['fade_delay']:.1f}",
+        ]
         for way, x in ((way, sides[key]) for key, way in ways.items())
     ]
     return Table("", ["Way", "Right (%)", "G multiply-adds", "ms", "Delays"], rows)

@@ -11,6 +11,7 @@ from fbjax.classification.datasets.table import Table, fold, read_table
 from fbjax.classification.datasets.table_files import Column, readings
 from fbjax.data.folder_tree import describe_others, find_files, is_media
 from fbjax.data.image_files import display_name, is_image_name
+from fbjax.data.video import is_video
 from fbjax.errors import DataError, some_of
 from fbjax.paths import local_path
 
@@ -62,7 +63,9 @@ class _Files:
                 return [self._whole[whole]]
         endings = ("/".join(parts[start:]) for start in range(len(parts))[-16:])
         anchored = next((self._anchored[x] for x in endings if x in self._anchored), None)
-        return [anchored] if anchored else self._by_ending.get(name.casefold(), [])
+        found = [anchored] if anchored else self._by_ending.get(name.casefold(), [])
+        stills = {x.with_suffix("") for x in found if not is_video(x)}  # As of a Live Photo.
+        return [x for x in found if not (is_video(x) and x.with_suffix("") in stills)]
 
     def find(self, cell: str) -> Path | None:
         return next(iter(self.matches(cell)), None)

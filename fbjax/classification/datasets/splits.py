@@ -3,13 +3,16 @@
 import dataclasses
 import logging
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from fbjax.data.clips import file_of
 from fbjax.data.image_files import display_name
 from fbjax.data.image_set import ImageSet, class_members, hold_out, image_keys
-from fbjax.data.near_copies import group_versions
+from fbjax.data.near_copies import group_versions, has_copy
+from fbjax.data.video import is_video
 from fbjax.errors import some_of
 
 _log = logging.getLogger(__name__)
@@ -58,8 +61,12 @@ def divide_files(splits: Mapping[str, ImageSet]) -> Division:
         _log.info("%d near-copies and frames of clips share another's split and fold.", copies)
 
     held, left_out = dict[str, ImageSet](), []
+    frames = thumbnails[:start][[is_video(file_of(Path(file))) for file in files[:start]]]
     for name in names[1:]:
         own = groups[start : start + len(splits[name])] - start
+        if len(frames):  # `groups` knows only one frame of each clip.
+            copied = has_copy(thumbnails[start : start + len(own)], frames)
+            own[np.isin(own, own[copied])] = -1
         others = "training or test" if held else "training"
         if count := (own < 0).sum():
             left_out.append(f"{count:,} {name} images are near-copies of {others} images.")

@@ -63,7 +63,9 @@ class Exported:
     ) -> Iterator[Sighting]:
         """As fbjax's own `watch`. No promise holds for frames, so no answer is withheld for one."""
         parts = self.runtime, self.framing, self.taxonomy, self.policy._replace(answer_at=0)
-        return watch_frames(each_frame(frames, fps), *parts, max_age)
+        return watch_frames(
+            each_frame(frames, fps), *parts, max_age, self.facts["options"].get("max_macs")
+        )
 
 
 def _one_line(text: object) -> str:

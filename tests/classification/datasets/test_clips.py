@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import fbjax
+from fbjax.classification.datasets.labels_file import list_from_labels
 from fbjax.classification.datasets.splits import training_parts
+from fbjax.data.clips import frames_of, open_still
 from fbjax.data.image_set import assign_folds
 from tests import backbones, over_backbone, scenes, videos
 
@@ -71,3 +73,15 @@ def test_training_and_evaluating_count_clips(home, clips, tmp_path):
 def test_one_clip_for_each_class_is_refused_with_the_cause(home, tmp_path):
     with pytest.raises(fbjax.DataError, match="frames of a video"):
         over_backbone.train(home, tmp_path / "run", write_clips(tmp_path / "clips", 2))
+
+
+def test_no_frame_or_photo_that_trains_is_scored(tmp_path):
+    write_clips(tmp_path / "train", 10)
+    write_clips(tmp_path / "test", 2, start=10)
+    videos.write(tmp_path / "train/red/live.MOV", videos.panning(20, 21))
+    for name in ("train/red/live.jpg", "test/red/copy.jpg"):
+        scenes.save(scenes.picture(21), tmp_path / name)
+    open_still(frames_of(tmp_path / "train/red/0.mp4")[1], 1).save(tmp_path / "test/red/still.png")
+    assert len(fbjax.load_folders(tmp_path, 8).test) == 2
+    (table := tmp_path / "labels.csv").write_text("live,red\n1,blue")
+    assert list_from_labels(tmp_path, table).files["train"][1].path.name == "live.jpg"
