@@ -1,9 +1,12 @@
 """The usual way to classify photos: a pretrained ViT at one size, and a linear head on top."""
 
 import concurrent.futures
+import functools
 import os
+import sys
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +19,11 @@ from benchmarks.torch_network import (
     device_peak_bytes,  # noqa: F401 - A worker asks for it.
     inference_threads,
 )
+from fbjax.classification.export.onnx_runtime import import_onnxruntime
+from fbjax.networks.graphs.openvino_graph import import_openvino
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_Embed = Callable[[np.ndarray], np.ndarray]
 
 
 class _Network(torch.nn.Module):
@@ -44,7 +50,7 @@ class _Network(torch.nn.Module):
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 
 
-def _in_pytorch(network: _Network, variant: str) -> Callable[[np.ndarray], np.ndarray]:
+def _in_pytorch(network: _Network, variant: str) -> _Embed:
     network.to(_DEVICE, torch.bfloat16 if "bfloat16" in variant else torch.float32)
     if "compiled" in variant:
         network.compile(dynamic=False)
@@ -57,14 +63,23 @@ def _in_pytorch(network: _Network, variant: str) -> Callable[[np.ndarray], np.nd
 
 
 def _in_onnx_runtime(
-    network: _Network, shape: Sequence[int], threads: int, path: Path
-) -> Callable[[np.ndarray], np.ndarray]:
-    import onnxruntime
+    network: _Network, shape: Sequence[int], int8: bool, threads: int, folder: str
+) -> _Embed:
+    """Opset 23 keeps attention, GELU and layer norm as fused operators."""
+    onnxruntime = import_onnxruntime()
+    from onnxruntime.quantization import quantize_dynamic
 
+    path = Path(folder, f"peer_{shape[1]}_{shape[0]}.onnx")
     if not path.exists():
         with warnings.catch_warnings(action="ignore"):
             example = (torch.zeros(*shape, dtype=torch.uint8),)
-            torch.onnx.export(network, example, path, input_names=["images"], verbose=False)
+            torch.onnx.export(
+                network, example, path, input_names=["images"], opset_version=23, verbose=False
+            )
+    if int8:
+        exact, path = path, path.with_suffix(".int8.onnx")
+        if not path.exists():
+            quantize_dynamic(exact, path, ["MatMul"], per_channel=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Others take turns.
@@ -73,18 +88,44 @@ def _in_onnx_runtime(
     return lambda images: session.run(None, {"images": images})[0]
 
 
+def _in_openvino(
+    network: _Network,
+    shape: Sequence[int],
+    precision: str,
+    streams: int,
+    folder: str,
+    sample: Iterable,
+) -> _Embed:
+    """int8 is by NNCF's mode for transformers, with OpenVINO's own choice for the rest."""
+    os.environ["NNCF_CI"] = "1"  # Its switch for telemetry.
+    openvino, int8 = import_openvino(), precision == "int8"
+    path = Path(folder, f"peer_{shape[1]}{'_int8' * int8}.xml")
+    if not path.exists():
+        example = torch.zeros(1, *shape[1:], dtype=torch.uint8)
+        model = openvino.convert_model(network, example_input=example, input=[[-1, *shape[1:]]])
+        if int8:
+            sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+            import nncf
+
+            photos = nncf.Dataset([image[None] for image in sample])
+            model = nncf.quantize(model, photos, model_type=nncf.ModelType.TRANSFORMER)
+        openvino.save_model(model, path, compress_to_fp16=False)
+    (model := openvino.Core().read_model(path)).reshape(list(shape))
+    options = {"NUM_STREAMS": streams, "ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False}
+    options |= {"INFERENCE_PRECISION_HINT": "f32"} if precision == "float32" else {}  # type: ignore[dict-item]
+    compiled = openvino.Core().compile_model(model, "CPU", options)
+    requests = functools.cache(lambda thread: compiled.create_infer_request())
+    return lambda images: requests(threading.get_ident()).infer([images])[0]
+
+
 def _embedder(
-    backbone: str, folder: str, size: int, variant: str, batch: int, streams: int
+    backbone: str, folder: str, sample: list[str], size: int, variant: str, batch: int, streams: int
 ) -> Callable[[Sequence[str]], np.ndarray]:
+    """`sample` is training files, for the ranges of int8."""
     prepare = transformers.AutoImageProcessor.from_pretrained(backbone)
     network = _Network(backbone, size, prepare).eval()
     threads = max(len(os.sched_getaffinity(0)) // streams, 1)
     pool = inference_threads(streams, threads, "compiled" in variant)
-    if variant == "ONNX Runtime":
-        path = Path(folder, f"peer_{size}_{batch}.onnx")
-        embed = _in_onnx_runtime(network, (batch, size, size, 3), threads, path)
-    else:
-        embed = _in_pytorch(network, variant)
     share = prepare.crop_size["height"] / prepare.size["shortest_edge"]
 
     def read(file: str) -> np.ndarray:
@@ -96,8 +137,16 @@ def _embedder(
         box = (*margins, *(upright.size - margins))
         return np.asarray(upright.resize((size, size), prepare.resample, box))
 
+    (library, precision), shape = variant.split(", "), (batch, size, size, 3)
+    if library == "ONNX Runtime":
+        embed = _in_onnx_runtime(network, shape, precision == "int8", threads, folder)
+    elif library == "OpenVINO":
+        embed = _in_openvino(network, shape, precision, streams, folder, map(read, sample))
+    else:
+        embed = _in_pytorch(network, variant)
+
     def run(files: Sequence[str]) -> np.ndarray:
-        images = list(decoders.map(read, files)) if batch > 1 else [read(files[0])]
+        images = list(decoders.map(read, files)) if min(batch, threads) > 1 else [*map(read, files)]
         return embed(np.stack(images + images[:1] * (batch - len(images))))[: len(images)]
 
     decoders = concurrent.futures.ThreadPoolExecutor(threads)
@@ -116,10 +165,10 @@ def embedding(**options: Any) -> Callable[..., None]:
     return lambda files=(), out="": np.save(out, features(files)) if files else None
 
 
-def naming(**options: Any) -> Callable[..., list[str]]:
+def naming(head_file: str, **options: Any) -> Callable[..., list[str]]:
     """From files to names, with the head that `benchmarks.photos` fitted for this size."""
     features = _embedder(**options)
-    head = dict(np.load(Path(options["folder"], f"head_{options['size']}.npz")))
+    head = dict(np.load(head_file))
 
     def names(files: Sequence[str] = ()) -> list[str]:
         if not files:

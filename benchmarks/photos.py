@@ -1,16 +1,16 @@
-"""Times fbjax from JPEG files to names, beside the same backbone in PyTorch and in ONNX Runtime.
+"""Times fbjax from JPEG files to names, beside the same backbone in three other libraries.
 
-python -m benchmarks.photos [--json] [--source=DIR]
+python -m benchmarks.photos --others=DIR [--json] [--source=DIR]
 
-DIR holds train/CLASS/ and test/CLASS/, and is $FBJAX_TEST_DATA/caltech by default. It needs the
-benchmark extra. The first run trains every side's model, and keeps them in --workdir.
+--source holds train/CLASS/ and test/CLASS/, and is $FBJAX_TEST_DATA/caltech by default. --others
+holds more such photos, whose labels are not used, to calibrate early exit. It needs the benchmark
+extra. The first run trains every side's model, and keeps them in --workdir.
 """
 
 import importlib.metadata
 import importlib.util
 import json
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,23 +18,31 @@ from typing import Any
 import numpy as np
 
 import fbjax
-from benchmarks import linear_probe
+from benchmarks.peer_choice import FULL, Peers, say
 from benchmarks.worker import Worker
-from benchmarks.workloads import device_peak_bytes, peak_rate  # noqa: F401 - A worker needs one.
-from fbjax import compilation_cache, runtime
+from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker needs one.
+from fbjax import compilation_cache, runtime, trace_cache
+from fbjax.classification.jax_runtime import JaxRuntime
 from fbjax.cli import train
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
 from fbjax.data.padding import BATCH_SIZES, best_batch_size
+from fbjax.early_exit.request import Request
 from fbjax.errors import require
 from fbjax.report.parts import Table, percent
 
-_BACKBONE, _FULL = fbjax.PretrainedSettings.backbone, 224
-_SMALLER = (112, 126, 140, 154, 168, 182, 196, 210)
-_EARLY_EXIT = {"min_confidence": 0.8}  # A turn is too short to check `max_drop` for itself.
-_TRIAL, _TURN = 32, 192  # Photos.
-_ONE_POINT = 0.01 + 1e-9
+_EARLY_EXIT = {"max_drop": 0.02}  # Fewer than half of the changed answers cost accuracy.
+_TURN = 192  # Photos. That is too few to check themselves, so they rest on the calibration.
+
+
+def _load(run: str, precision: str) -> Any:
+    compilation_cache.enable()
+    trace_cache.enable()
+    model: Any = fbjax.load(run)
+    if precision == "JAX":
+        return model.with_runtime(JaxRuntime(model.network, model.variables, model.pixels))
+    return model.with_precision(precision)
 
 
 def training(*flags: str) -> Callable[[], None]:
@@ -42,14 +50,20 @@ def training(*flags: str) -> Callable[[], None]:
     return lambda: train.main(list(flags))
 
 
+def calibrating(run: str, precision: str, others: str, out: str) -> Callable[[], None]:
+    """Saves a copy that is calibrated without labels, unless there is one."""
+    if not Path(out).exists():
+        (model := _load(run, precision)).calibrate(list(find_media(Path(others))))
+        model.save(out)
+    return lambda: None
+
+
 def naming(run: str, precision: str, options: dict, singly: bool) -> Callable[..., list]:
     """`classify` and its work, in one call or in one for each file. Like a peer, it names all."""
-    compilation_cache.enable()
-    model = fbjax.load(run)
-    assert isinstance(model, fbjax.Classifier)
-    model = model.with_precision(precision)
+    model = _load(run, precision)
     for count in (x for x in BATCH_SIZES if x <= (1 if singly else best_batch_size(0))):
-        model.probabilities(np.zeros((count, 8, 8, 3), np.uint8))  # Compiles every iteration.
+        blank, ready = np.zeros((count, 8, 8, 3), np.uint8), model.for_promises(Request(**options))
+        (ready.probabilities if options else ready.classify)(blank)  # Compiles.
 
     def names(files: Sequence[str] = ()) -> list:
         calls = [
@@ -60,81 +74,16 @@ def naming(run: str, precision: str, options: dict, singly: bool) -> Callable[..
     return names
 
 
-def _has_bfloat16() -> bool:
-    if runtime.has_accelerator_plugin():
-        return not runtime.lacks_bfloat16()
-    return "bf16" in runtime.cpu_fact("(?:flags|Features)")
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
-class _Peers:
-    """Fits their heads, and finds their best settings."""
-
-    def __init__(self, source: Path, folder: Path, precision: str, compiled: bool):
-        self.train, self.test = ([*map(str, find_media(source / x))] for x in ("train", "test"))
-        self._shared = {"backbone": _BACKBONE, "folder": str(folder)}
-        self._folder, self._eager = folder, f"transformers, eager {precision}"
-        variants = ["transformers, eager float32", self._eager, "ONNX Runtime"]
-        self._variants = [
-            *dict.fromkeys(variants),
-            *[f"transformers, compiled {precision}"] * compiled,
-        ]
-        streams = runtime.count_streams()
-        # Batches, and how many run at once. On a GPU, a second stream decodes meanwhile.
-        self._batches = [(4, streams), (1, streams), (16, streams), (16, 1)]
-        self._batches = self._batches if streams > 1 else [(64, 2), (16, 2), (128, 2)]
-
-    def top1(self, size: int) -> float:
-        """Of a linear probe at this size, on the test photos."""
-        if not (path := self._folder / f"head_{size}.npz").exists():
-            _say(f"Fitting the peers' head for {size} pixels.")
-            batch, streams = self._batches[0]
-            setting = {"size": size, "variant": self._eager, "batch": batch, "streams": streams}
-            worker = Worker("photo_peers", "embedding", **self._shared, **setting)
-            worker.call(self.train + self.test, out := str(self._folder / "features.npy"))
-            worker.close()
-            labels = [Path(file).parent.name for file in self.train + self.test]
-            np.savez(path, **linear_probe.fit(np.load(out), labels, len(self.train)))
-        return float(np.load(path)["top1"])
-
-    def fastest(self, size: int, singly: bool) -> tuple[Worker, dict[str, Any]]:
-        """Finds the best variant, and then its best batches. That one is left running."""
-        running: list[tuple[Worker, dict[str, Any]]] = []
-        trials: list[dict[str, Any]] = []
-
-        def try_out(variant: str, batch: int, streams: int) -> None:
-            setting = {"size": size, "variant": variant, "batch": batch, "streams": streams}
-            worker = Worker("photo_peers", "naming", **self._shared, **setting)
-            files = self.train[: _TRIAL // 2 if singly else max(_TRIAL, batch * streams)]
-            rate = len(files) / min(worker.call(files)[0] for _ in range(2))
-            _say(f"{variant}, {size} pixels, {streams} x {batch}: {rate:.1f}/s")
-            trials.append(setting | {"rate": rate})
-            running.append((worker, trials[-1]))
-            running.sort(key=lambda pair: -pair[1]["rate"])
-            if running[1:]:
-                running.pop()[0].close()
-
-        usual, *others = [(1, 1)] if singly else self._batches
-        for variant in self._variants:
-            try_out(variant, *usual)
-        for batching in others:
-            try_out(running[0][1]["variant"], *batching)
-        return running[0][0], {**running[0][1], "trials": trials}
-
-
-def _take_turns(workers: dict[str, Worker], peers: _Peers) -> dict[str, dict[str, Any]]:
+def _take_turns(workers: dict[str, Worker], peers: Peers, turn: int) -> dict[str, dict[str, Any]]:
     """Every side names every test photo once. Turns are short, so all meet the same noise."""
     for worker in workers.values():
         worker.call(peers.train[:8])
     seconds, found = dict.fromkeys(workers, 0.0), {name: list[Any]() for name in workers}
     files = np.random.RandomState(0).permutation(peers.test).tolist()
-    for start in range(0, len(files), _TURN):
-        _say(f"Timing photos {start + 1} to {min(start + _TURN, len(files))} of {len(files)}.")
+    for start in range(0, len(files), turn):
+        say(f"Timing photos {start + 1} to {min(start + turn, len(files))} of {len(files)}.")
         for name, worker in workers.items():
-            took, rows = worker.call(files[start : start + _TURN])
+            took, rows = worker.call(files[start : start + turn])
             seconds[name] += took
             found[name] += rows
     sides = {}
@@ -148,99 +97,104 @@ def _take_turns(workers: dict[str, Worker], peers: _Peers) -> dict[str, dict[str
     return sides
 
 
-def _ratios(sides: dict[str, dict[str, Any]], preset: str) -> dict[str, Any]:
-    early, full, peer = sides[f"{preset}, early exit"], sides["fbjax, full pass"], sides["peer"]
+def _ratios(sides: dict[str, dict[str, Any]], preset: str, least: float) -> dict[str, Any]:
+    def ratio(ours: str, theirs: str) -> float:
+        return sides[ours]["rate"] / sides[theirs]["rate"]
+
     return {
-        "early_exit_ratio": early["rate"] / peer["rate"],
-        "best_size_ratio": early["rate"] / sides["peer, smallest size"]["rate"],
-        "pass_ratio": full["rate"] / peer["rate"],
-        "latency_ratio": sides[f"{preset}, one at a time"]["rate"]
-        / sides["peer, one at a time"]["rate"],
-        "within_one_point": early["top1"] >= peer["top1"] - _ONE_POINT,
-        "time_saved_share": (1 - full["rate"] / early["rate"]) / (1 - early["macs"] / full["macs"]),
+        "early_exit_ratio": ratio(f"{preset}, early exit", "peer"),
+        "best_size_ratio": ratio(f"{preset}, early exit", "peer, smallest size"),
+        "pass_ratio": ratio("full pass", "peer"),
+        "float32_pass_ratio": ratio("full pass, float32", "peer, float32"),
+        "latency_ratio": ratio(f"{preset}, one at a time", "peer, one at a time"),
+        "first_job_ratio": ratio(f"{preset}, first job", "peer"),
+        "within_one_point": sides[f"{preset}, early exit"]["top1"] >= least,
     }
 
 
 def measure(source: Path, folder: Path, presets: Sequence[str], values: Any) -> dict[str, Any]:
     """Every figure. The ratios at the top level are those of the first preset."""
-    precision, other = ("bfloat16", "float32") if _has_bfloat16() else ("float32", "bfloat16")
     for preset in presets:
-        _say(f"Training {preset}, unless it has finished.")
+        say(f"Training {preset}, unless it has finished.")
         flags = (
             f"--preset={preset}",
             f"--workdir={folder / preset}",
             f"--data_dir={values.data_dir}",
         )
         Worker("photos", "training", str(source), *flags).close()
-    peers = _Peers(source, folder, precision, values.compile)
-    least = peers.top1(_FULL) - _ONE_POINT
-    smallest = next((size for size in _SMALLER if peers.top1(size) >= least), _FULL)
-
-    workers, about = {}, {}
-    for name, size, singly in (
-        ("peer", _FULL, False),
-        ("peer, smallest size", smallest, False),
-        ("peer, one at a time", _FULL, True),
-    ):
-        workers[name], about[name] = peers.fastest(size, singly)
-    ours: dict[str, tuple] = {"fbjax, full pass": (presets[0], precision, {}, False)}
+    peers = Peers(source, folder, values.compile)
+    precision = (variant := peers.fastest_variant()).split()[-1]
+    about = {
+        "peer": peers.best_batches(FULL, variant),
+        "peer, smallest size": peers.best_batches(peers.smallest_size(variant), variant),
+        "peer, one at a time": {"size": FULL, "variant": variant, "batch": 1, "streams": 1},
+        "peer, float32": next(x for x in peers.trials if x["variant"] == peers.exact),
+    }
+    ours: dict[str, tuple] = {
+        "full pass": (presets[0], precision, {}, False),
+        "full pass, float32": (presets[0], "float32", {}, False),
+        "full pass, JAX": (presets[0], "JAX", {}, False),
+    }
     for preset in presets:
-        ours[f"{preset}, early exit"] = (preset, precision, _EARLY_EXIT, False)
-        ours[f"{preset}, one at a time"] = (preset, precision, _EARLY_EXIT, True)
-        ours[f"{preset}, early exit in {other}"] = (preset, other, _EARLY_EXIT, False)
-    for name, (preset, own, *rest) in ours.items():
-        workers[name] = Worker("photos", "naming", str(folder / preset), own, *rest)
-        about[name] = {"variant": own}
-    alike = (
-        len({x.accelerated for k, x in workers.items() if "ONNX" not in about[k]["variant"]}) == 1
-    )
-    require(alike, "Only one of JAX and PyTorch sees the GPU. Install the CUDA build of both.")
+        say(f"Calibrating {preset}.")
+        paths = (
+            str(folder / preset),
+            precision,
+            values.others,
+            str(folder / f"{preset} {precision}"),
+        )
+        Worker("photos", "calibrating", *paths).close()
+        ours[f"{preset}, early exit"] = (f"{preset} {precision}", precision, _EARLY_EXIT, False)
+        ours[f"{preset}, one at a time"] = (f"{preset} {precision}", precision, _EARLY_EXIT, True)
+    first = {f"{x}, first job": (x, precision, _EARLY_EXIT, False) for x in presets}
 
-    sides = {name: about[name] | side for name, side in _take_turns(workers, peers).items()}
-    rates = {x: peak_rate(x) for x in (precision, other)}
-    for side in (side for side in sides.values() if "macs" in side):
-        side["matmul_share"] = side["macs"] * side["rate"] / rates[side["variant"]]
-    packages = ("jax", "torch", "transformers", "onnxruntime")
+    def start(sides: dict[str, tuple]) -> dict[str, Worker]:
+        return {k: Worker("photos", "naming", str(folder / x), *y) for k, (x, *y) in sides.items()}
+
+    workers = {name: peers.naming(**setting) for name, setting in about.items()} | start(ours)
+    alike = workers["full pass"].accelerated == workers["peer"].accelerated or "ONNX" in variant
+    require(alike, "Only one of JAX and PyTorch sees the GPU. Install the CUDA build of both.")
+    sides = _take_turns(workers, peers, _TURN) | _take_turns(start(first), peers, len(peers.test))
+    about |= {k: {"variant": x[1].replace("JAX", "float32")} for k, x in (ours | first).items()}
+    sides = {name: about[name] | side for name, side in sides.items()}
+    packages = ("jax", "torch", "transformers", "onnxruntime", "openvino", "nncf")
     return {
-        **_ratios(sides, presets[0]),
+        **_ratios(sides, presets[0], peers.least),
         "preset": presets[0],
-        "by_preset": {preset: _ratios(sides, preset) for preset in presets},
+        "by_preset": {preset: _ratios(sides, preset, peers.least) for preset in presets},
         "sides": sides,
+        "trials": peers.trials,
         "photos": len(peers.test),
-        "matmul_gflops": {name: 2 * rate / 1e9 for name, rate in rates.items()},
         "hardware": runtime.describe_devices(),
+        "vnni": "vnni" in runtime.cpu_fact("flags"),
         "versions": {name: importlib.metadata.version(name) for name in packages},
     }
 
 
 def sides_table(results: dict[str, Any]) -> Table:
     """Each side's speed beside its accuracy."""
-    rows = []
-    for name, side in results["sides"].items():
-        how = side["variant"]
-        how += (
-            f", {side['size']} pixels, {side['streams']} x {side['batch']}"
-            if "size" in side
-            else ""
-        )
-        own = (
-            [f"{side['macs'] / 1e9:.2f}", f"{side['matmul_share']:.0%}"]
-            if "macs" in side
-            else ["", ""]
-        )
-        rows.append([name, how, f"{side['rate']:.1f}", percent(side["top1"]), *own])
-    header = ["Side", "How", "Photos a second", "Top-1", "G multiply-adds", "Of peak rate"]
+    rows = [
+        [
+            name,
+            side["variant"] + (f", {side['size']} pixels" if "size" in side else ""),
+            f"{side['rate']:.1f}",
+            percent(side["top1"]),
+        ]
+        for name, side in results["sides"].items()
+    ]
+    header = ["Side", "How", "Photos a second", "Top-1"]
     return Table(f"{results['photos']:,} photos on {results['hardware']}", header, rows)
 
 
 def ratios_table(results: dict[str, Any]) -> Table:
     """Speed against the fastest peer."""
     labels = {
-        "early_exit_ratio": "Early exit, against the peer at 224 pixels",
-        "best_size_ratio": "Early exit, against the peer at its smallest size",
+        "early_exit_ratio": "Early exit, against 224 pixels",
+        "best_size_ratio": "Against the peer's smallest size",
+        "latency_ratio": "One photo at a time",
+        "first_job_ratio": "A first job, with no calibration",
         "pass_ratio": "One full pass",
-        "latency_ratio": "One photo at a time, with early exit",
-        "time_saved_share": "Share of the saved work that is saved time",
+        "float32_pass_ratio": "The same, both in float32",
     }
     presets = results["by_preset"]
     rows = [[label, *(f"{x[key]:.2f}" for x in presets.values())] for key, label in labels.items()]
@@ -254,6 +208,7 @@ def main(arguments: list[str]) -> None:
     """Runs the command."""
     command = Command(__doc__)
     command.flag("source", str, "", "The photos.")
+    command.flag("others", str, "", "Photos that are in neither split.")
     command.flag("workdir", str, "runs/benchmark", "Keeps the models of every side.")
     command.flag("data_dir", str, "", "The cache; by default ~/tensorflow_datasets.")
     command.flag("presets", tuple[str, ...], ("photos_tuned", "photos"), "Those to time.")
@@ -263,8 +218,9 @@ def main(arguments: list[str]) -> None:
     values = command.values
     source = Path(values.source or Path(os.environ.get("FBJAX_TEST_DATA", ""), "caltech"))
     require((source / "test").is_dir(), f"{source} has no test folder. Give --source.")
+    require(values.others, "Give --others, for the calibration.")
     require(values.presets, "Name at least one preset.")
-    needed = ("torch", "transformers", "onnxruntime", "onnxscript")
+    needed = ("torch", "transformers", "onnxruntime", "onnxscript", "nncf")
     require(all(map(importlib.util.find_spec, needed)), "Run pip install -e '.[benchmark]'.")
     results = measure(source, Path(values.workdir), values.presets, values)
     if values.json:

@@ -54,9 +54,14 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def count_cpu_streams() -> int:
+    """How many batches a CPU should run at once: one for each core."""
+    return min(count_cores(), _MOST_STREAMS)
+
+
 def count_streams() -> int:
-    """How many batches to run at once: one for each core, or one on an accelerator."""
-    return min(count_cores(), _MOST_STREAMS) if jax.default_backend() == "cpu" else 1
+    """`count_cpu_streams`, or one on an accelerator."""
+    return count_cpu_streams() if jax.default_backend() == "cpu" else 1
 
 
 def keep_freed_memory() -> None:
@@ -88,6 +93,12 @@ def cpu_fact(name: str) -> str:
     return found[1] if (found := re.search(rf"^{name}\s*: (.*)", facts, re.MULTILINE)) else ""
 
 
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    """Whether it has instructions for that."""
+    return "bf16" in cpu_fact("(?:flags|Features)")
+
+
 def describe_devices() -> str:
     """Names the devices in use, such as '8 x TPU v2' or '1 x cpu (2 cores, arm64)'."""
     devices = jax.devices()
@@ -95,3 +106,13 @@ def describe_devices() -> str:
     if devices[0].platform == "cpu":
         description += f" ({count_cores()} cores, {cpu_fact('model name') or platform.machine()})"
     return description
+
+
+def has_openvino() -> bool:
+    """Whether it is installed. Asking does not import it."""
+    return importlib.util.find_spec("openvino") is not None
+
+
+def prefers_openvino() -> bool:
+    """Whether a backbone should run there. It is the faster on a CPU, and compiles sooner."""
+    return has_openvino() and jax.default_backend() == "cpu"

@@ -20,6 +20,7 @@ from fbjax.classification.evaluate.calibration import calibration_on
 from fbjax.classification.evaluate.evaluation import Evaluation, evaluate_examples
 from fbjax.classification.jax_runtime import JaxRuntime
 from fbjax.classification.jobs import answer_job
+from fbjax.classification.openvino_runtime import OpenVinoRuntime
 from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.saved import pack_calibration, unpack_calibration
 from fbjax.classification.sightings import Sighting, watch_frames
@@ -36,9 +37,12 @@ from fbjax.early_exit.runtime import Look, Photo, Runtime
 from fbjax.early_exit.watching import MAX_AGE
 from fbjax.errors import CalibrationError, require
 from fbjax.networks.architecture import Architecture
+from fbjax.networks.backbones.multiscale import MultiScaleNetwork
 from fbjax.networks.config import ConfiguredNetwork
+from fbjax.networks.graphs.backbones import has_graph
 from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.networks.saving import pack_network, unpack_network
+from fbjax.runtime import has_openvino, prefers_openvino
 from fbjax.settings import from_dict
 from fbjax.storage.arrays import checksum
 from fbjax.storage.bundles import Bundle, merge_bundles, write_model
@@ -71,11 +75,11 @@ class Classifier:
         trained_on: TrainedOn | None = None,
     ):
         self.network, self._variables = network, variables
-        self.taxonomy, self.pixels = taxonomy, pixels
+        self.taxonomy, self.pixels, self.is_int8 = taxonomy, pixels, False
         self.calibration, self.trained_on = calibration, trained_on or TrainedOn()
         config = network.config if isinstance(network, ConfiguredNetwork) else None
         self.architecture = cast(Architecture | None, config)
-        self.runtime: Runtime = JaxRuntime(network, variables, pixels)
+        self.runtime = self._fastest_runtime(None)
 
     def with_runtime(self, runtime: Runtime) -> "Classifier":
         """The same model, with its iterations run by another runtime."""
@@ -84,14 +88,32 @@ class Classifier:
         return other
 
     def with_precision(self, precision: str) -> "Classifier":
-        """The same model, with its products in 'float32' or 'bfloat16'. Sums stay in float32.
+        """The same model, with its products in 'float32', 'bfloat16' or 'int8'. That is not saved.
 
-        bfloat16 is faster where the hardware has it, and changes a few answers. It is not saved.
+        The last two are faster where the hardware has them, and change a few answers. int8 is for
+        a model over a backbone, on a CPU. Its promises are about the float32 model's answers.
         """
-        known = precision in ("float32", "bfloat16")
-        require(known, f"precision must be float32 or bfloat16, not {precision!r}.")
-        network = self.network.with_precision(precision)
-        return self.with_runtime(JaxRuntime(network, self._variables, self.pixels))
+        known = precision in ("float32", "bfloat16", "int8")
+        require(known, f"precision must be float32, bfloat16 or int8, not {precision!r}.")
+        other = self.with_runtime(self._fastest_runtime(precision))
+        other.is_int8, other.calibration = precision == "int8", self.calibration
+        return other
+
+    def _fastest_runtime(self, precision: str | None) -> Runtime:
+        network, parts, int8 = self.network, (self._variables, self.pixels), precision == "int8"
+        if isinstance(network, MultiScaleNetwork) and has_graph(network.config.backbone):
+            require(has_openvino() or not int8, "int8 needs OpenVINO: pip install openvino.")
+            if int8 or (precision != "bfloat16" and prefers_openvino()):
+                return OpenVinoRuntime(network, *parts, int8)
+        require(not int8, "int8 is for a model over a pretrained backbone, and this has none.")
+        return JaxRuntime(network.with_precision(precision) if precision else network, *parts)
+
+    def for_promises(self, request: Request | None = None) -> "Classifier":
+        """The model that keeps a request, or any. In int8, its last answer is the float32 one."""
+        promises = request is None or request.max_drop or request.min_accuracy
+        if promises and self.is_int8 and isinstance(self.runtime, OpenVinoRuntime):
+            return self.with_runtime(self.runtime.ending_exactly())
+        return self
 
     @property
     def variables(self) -> Variables:
@@ -183,12 +205,13 @@ class Classifier:
         started = time.monotonic()
         self.check(request)
         require_top(top)
+        model = self.for_promises(request)
         if deadline is not None:
-            return self._by_deadline(images, request, started + deadline, top)
+            return model._by_deadline(images, request, started + deadline, top)
         if max_drop and not isinstance(images := as_job(images, self.pixels), Iterator):
-            return self._as_one_job(images, request, top)
+            return model._as_one_job(images, request, top)
         pixels, policy = each_photo(images, self.pixels), self.policy(request)
-        parts = answer_in_parts(self.runtime, pixels, self.taxonomy, policy, top)
+        parts = answer_in_parts(model.runtime, pixels, self.taxonomy, policy, top)
         return Answers.join(list(parts), policy.promise)
 
     def _as_one_job(self, images: Any, request: Request, top: int) -> Answers:
@@ -280,7 +303,9 @@ class Classifier:
             max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate
         )
         self.check(request)
-        return evaluate_examples(self, examples.labelled(images, labels, self), request)
+        return evaluate_examples(
+            self.for_promises(request), examples.labelled(images, labels, self), request
+        )
 
     def calibrate(self, images: Images, labels: Labels | None = None) -> None:
         """Replaces the calibration, using images that the model never trained on.
@@ -304,6 +329,8 @@ class Classifier:
 
     @calibration.setter
     def calibration(self, calibration: Calibration | None) -> None:
+        if calibration and calibration.other_precision != (calibration.int8 != self.is_int8):
+            calibration = calibration._replace(other_precision=not calibration.other_precision)
         self._calibration = calibration
         self._choose_policy = functools.lru_cache(functools.partial(choose_policy, calibration))
 

@@ -31,6 +31,8 @@ _COMPILING = threading.Lock()  # Not in a `JaxRuntime`, which could then not be 
 class JaxRuntime:
     """A `Runtime` that holds the compiled iterations of one trained network."""
 
+    name = "JAX"
+
     def __init__(self, network: StepNetwork, variables: Variables, pixels: PixelFormat):
         require_unforked()
         variables = network.for_prediction(variables)

@@ -13,6 +13,7 @@ def pack_calibration(calibration: Calibration | None) -> Bundle:
     if calibration is None:
         return Bundle({}, {})
     about = calibration._asdict()
+    del about["other_precision"]
     arrays = flatten_by_name({"outcomes": about.pop("outcomes")})
     if len(keys := about.pop("keys")):
         arrays[_KEYS] = keys

@@ -16,7 +16,9 @@ from fbjax.cli.command import Command
 from fbjax.errors import CalibrationError, require
 
 
-def _calibrate(name: str, inputs: list[str], labels: str, out: str, undo: bool) -> None:
+def _calibrate(
+    name: str, inputs: list[str], labels: str, out: str, undo: bool, precision: str
+) -> None:
     from fbjax.classification.datasets import examples  # Only now, since they import JAX.
     from fbjax.classification.evaluate import recalibration
     from fbjax.classification.evaluate.calibration import calibration_on
@@ -24,7 +26,8 @@ def _calibrate(name: str, inputs: list[str], labels: str, out: str, undo: bool) 
     from fbjax.early_exit.savings import usual_offers
     from fbjax.report.parts import Table
 
-    with recalibration.updating(name, out, undo) as (model, target):
+    with recalibration.updating(name, out, undo) as (saved, target):
+        model = saved.with_precision(precision) if precision else saved
         before = usual_offers(model.calibration, model.runtime.costs)
         if labels:
             model.calibrate(inputs[0], Path(labels))
@@ -40,7 +43,9 @@ def _calibrate(name: str, inputs: list[str], labels: str, out: str, undo: bool) 
                 f"These images support no promise: even {classify_flags.written(easiest.options)} "
                 f"{easiest.remark}. The model is unchanged."
             )
+        saved.calibration = model.calibration
 
+    model.calibration = saved.calibration  # --undo has changed that by now.
     known = model.calibration
     now = usual_offers(known, model.runtime.costs)
     words = {True: "yes", False: "no"}
@@ -63,6 +68,7 @@ def main(arguments: list[str]) -> None:
     command.flag("labels", str, "", "A CSV file of file and class, for one folder.")
     command.flag("out", str, "", "Save a copy in this folder instead. A shipped model needs it.")
     command.flag("undo", bool, False, "Go back to the calibration before the last one.")
+    classify_flags.define_precision(command)
     inputs, values = command.parse(arguments), command.values
     require(values.model, f"Give --model. {classify_flags.MODELS} will do.")
     inputs = inputs or [str(Path(values.labels).parent)] * bool(values.labels)
@@ -70,4 +76,4 @@ def main(arguments: list[str]) -> None:
     require(len(inputs) == 1 or not values.labels, "With --labels, name one folder.")
     for path in inputs:
         require(Path(path).expanduser().exists(), f"There is no file or folder {path}.")
-    _calibrate(values.model, inputs, values.labels, values.out, values.undo)
+    _calibrate(values.model, inputs, values.labels, values.out, values.undo, values.precision)

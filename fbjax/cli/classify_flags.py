@@ -25,7 +25,7 @@ def define(command: Command) -> None:
 
 def define_precision(command: Command) -> None:
     """Adds the flag for `Classifier.with_precision`."""
-    command.flag("precision", str, "", "bfloat16 can be faster, and changes a few answers.")
+    command.flag("precision", str, "", "int8 or bfloat16 can be faster, and changes a few answers.")
 
 
 def given(command: Command) -> dict[str, Any]:

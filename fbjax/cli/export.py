@@ -23,14 +23,18 @@ def main(arguments: list[str]) -> None:
     command.flag("model", str, "", f"{classify_flags.MODELS}.")
     command.flag("out", str, "", "The folder to write.")
     classify_flags.define(command)
+    classify_flags.define_precision(command)
     command.hide("deadline")
     extra, values = command.parse(arguments), command.values
     require(values.model and values.out and not extra, "Give --model and --out, and only flags.")
+    require(values.precision != "bfloat16", "An export's --precision is float32 or int8.")
     options = classify_flags.without_deadline(command)
 
     from fbjax.storage.models import load_as  # Only now, since it imports JAX.
 
-    fbjax.export_onnx(load_as(fbjax.Classifier, values.model), values.out, **options)
+    model = load_as(fbjax.Classifier, values.model)
+    model = model.with_precision(values.precision) if values.precision else model
+    fbjax.export_onnx(model, values.out, **options)
     print(f"Wrote {values.out}")
     script = os.path.abspath(os.path.expanduser(os.path.join(values.out, "predict.py")))
     print(f"Run it with: python {shlex.quote(script)} IMAGE...")

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import logging
 import operator
 import sys
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,7 @@ from fbjax.early_exit.request import Request
 from fbjax.errors import DataError, printable, require
 from fbjax.pose.estimator import PoseEstimator
 
+_log = logging.getLogger(__name__)
 _FILES_IN_A_DEADLINE, _FILES_IN_A_TRACE = 1024, 128
 
 
@@ -141,6 +143,7 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
     )
     require_top(values.top)
     model.check(request := Request(**options))
+    model = model.for_promises(request)
     top = min(values.top, len(model.class_names))
     skipped, work = list[str](), list[int]()
     paths = list(expand_folders(inputs, skipped, videos=True))
@@ -183,6 +186,8 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
     _print_rows(rows, model, values, top, timed=bool(videos))
     sys.stdout.flush()
     show_skipped(skipped)
+    if work or videos:
+        _log.info("Ran in %s.", model.runtime.name)
     if folders:
         print(folders.summary(), file=sys.stderr)
     if job.policy.promise:

@@ -31,6 +31,8 @@ class Calibration(NamedTuple):
       top1_only: `agrees` takes any two wrong classes for one, so it bounds only the fall in top-1.
       images: What the images were, for the text of a promise.
       keys: The `image_key` of each, if they were given after training.
+      int8: The early looks were in int8.
+      other_precision: The model that holds it now rounds otherwise.
     """
 
     outcomes: Outcomes
@@ -40,11 +42,13 @@ class Calibration(NamedTuple):
     top1_only: bool = False
     images: str = "calibration images"
     keys: np.ndarray = np.zeros(0, np.uint64)
+    int8: bool = False
+    other_precision: bool = False
 
     @property
     def backs_promises(self) -> bool:
         """Whether the user made it, on images that are new to the model. If not, it estimates."""
-        return not (self.cross_validated or self.shipped)
+        return not (self.cross_validated or self.shipped or self.other_precision)
 
     @property
     def basis(self) -> str:
@@ -113,6 +117,8 @@ def _accuracy_in_words(request: Request, known: Calibration) -> str:
     if known.backs_promises:
         return f"At {claim}, with probability {request.confidence:g}, {known.basis}."
     source = "that it was shipped with" if known.shipped else "(by cross-validation)"
+    if not (known.shipped or known.cross_validated):
+        source = "(in another precision)"
     remedy = "For a promise, run `calibrate` on labelled images of your own."
     return f"{_ESTIMATE} at {claim}, {known.basis} {source}. {remedy}"
 
@@ -150,6 +156,8 @@ def choose_policy(
         policy, basis = _early_policy(for_exit, full, request, costs), known.basis
     top1_only = bool(known and known.top1_only and not sample)
     words = [_drop_in_words(request, basis, costs, top1_only)] if request.max_drop else []
+    if words and not basis and known and known._replace(other_precision=False).backs_promises:
+        words += ["Its calibration was made in another precision."] * known.other_precision
 
     if request.min_accuracy:
         words.append(_accuracy_in_words(request, known := _require_labels(known)))

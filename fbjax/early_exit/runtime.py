@@ -73,7 +73,11 @@ class Costs(NamedTuple):
 
 
 class Runtime(Protocol):
-    """Runs a trained network one iteration at a time. JAX is one, and ONNX Runtime another."""
+    """Runs a trained network one iteration at a time. JAX, OpenVINO and ONNX Runtime each can."""
+
+    @property
+    def name(self) -> str:
+        """For a message."""
 
     @property
     def costs(self) -> Costs:

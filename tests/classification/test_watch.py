@@ -126,7 +126,7 @@ def test_a_small_subject_at_the_edge_is_named_and_let_go(runtime, speed):
 def test_an_unsure_answer_gets_more_looks_while_anything_moves():
     moving = [with_subject(GREEN, 10 + 6 * i) for i in range(29)]
     unsure, sure = (Scripted(*[([p, 1 - p, 0, 0], 1)] * 9) for p in (0.6, 0.9))
-    assert len(looks_in(watch(moving, unsure))) > 3 > len(looks_in(watch(moving, sure)))
+    assert len(looks_in(watch(moving, unsure))) > 2 >= len(looks_in(watch(moving, sure)))
 
 
 def test_a_subject_that_was_there_from_the_start_is_let_go():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -97,7 +98,7 @@ def _timeline() -> Picture:
         for place, key in enumerate(rows.values()):
             for name in names:
                 spans = [(i / FPS, 1 / FPS) for i, x in enumerate(found[key]) if x == name]
-                style = {"color": colours[name], "label": "" if place else name.replace("_", " ")}
+                style: Any = {"color": colours[name], "label": name.replace("_", " ") * (not place)}
                 axes.broken_barh(spans, (place - 0.4, 0.8), antialiased=False, linewidth=0, **style)
         axes.vlines(np.flatnonzero(found["looks"]) / FPS, 2.6, 3.2, "black", linewidth=1)
         axes.set_yticks([0, 1, 2, 2.9], [*rows, "Its looks"])

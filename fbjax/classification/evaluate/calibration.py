@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 def calibration_on(model: "Classifier", source: Examples) -> Calibration:
     """How the model does on those of these images that are new to it."""
-    found, old = predict_distinct(model, source), model.calibration
+    found, old = predict_distinct(model.for_promises(), source), model.calibration
     for line in source.skipped:
         _log.warning("Skipped: %s", line)
     if old and old.labelled and not found.labelled:
@@ -24,4 +24,6 @@ def calibration_on(model: "Classifier", source: Examples) -> Calibration:
             "which min_accuracy needs. To keep min_accuracy, calibrate on labelled images.",
             *(f"{len(found.keys):,}", f"{old.outcomes.images:,}"),
         )
-    return Calibration(found.predictions.outcomes, found.labelled, keys=found.keys)
+    return Calibration(
+        found.predictions.outcomes, found.labelled, keys=found.keys, int8=model.is_int8
+    )

@@ -10,21 +10,24 @@ import functools
 import hashlib
 import itertools
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 from jax.extend import core
+from onnx import TensorProto, helper
+from onnx.external_data_helper import set_external_data
 
 from fbjax.classification.export.onnx_runtime import import_onnxruntime, open_graph
 from fbjax.errors import FbjaxError
+from fbjax.networks.graphs.builder import IR_VERSION, OPSET
 from fbjax.storage.files import cause_of
 
 # Primitives that only wrap a computation, for the sake of compiling or of gradients.
 _WRAPPERS = ("jit", "remat2", "custom_jvp_call", "custom_vjp_call")
-OPSET, _IR_VERSION = 21, 10  # What `OLDEST_ONNXRUNTIME` reads.
+_REMEDY = "Keep the network to float32 and to common operations."
 _LEAST_BYTES = 128  # ONNX Runtime reads a few small arrays before it opens the weights.
 _TOLERANCE = 1e-3  # Of an output's largest value.
 
@@ -102,6 +105,36 @@ def _convert(function: Callable, inputs: Mapping[str, Any], unbatched: Collectio
         log.setLevel(level)
 
 
+def require_onnx_extra() -> None:
+    """Refuses to go on without the packages that exporting needs."""
+    try:
+        import_onnxruntime()  # Before anything else can load it.
+        import flax.nnx  # noqa: F401 - jax2onnx needs it, and hides why if it fails to import.
+        import jax2onnx  # noqa: F401
+    except ImportError as error:
+        raise FbjaxError(
+            f"Export needs fbjax's onnx extra ({error}). In a clone: pip install '.[onnx]'."
+        ) from error
+
+
+@contextlib.contextmanager
+def _converting() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Neither library has a type of its own for what it cannot do.
+        raise FbjaxError(f"Cannot export this network: {cause_of(error)}. {_REMEDY}") from error
+
+
+def check_graph(model: Any, inputs: Mapping[str, Any], outputs: Mapping[str, np.ndarray]) -> None:
+    """Requires ONNX Runtime to run it on these inputs, and its first outputs to be these."""
+    with _converting():
+        found = open_graph(model.SerializeToString()).run(None, dict(inputs))
+    for (name, wanted), got in zip(outputs.items(), found, strict=False):
+        scale = abs(np.nan_to_num(wanted.astype(float), posinf=0, neginf=0)).max(initial=1)
+        if not np.allclose(got, wanted, rtol=0, atol=_TOLERANCE * scale, equal_nan=True):
+            raise FbjaxError(f"The output {name} differs in ONNX Runtime. {_REMEDY}")
+
+
 def to_graph(
     function: Callable[..., list[jax.Array]],
     inputs: Mapping[str, np.ndarray],
@@ -112,38 +145,19 @@ def to_graph(
 
     Every array but the inputs in `unbatched` has a batch of 1 as its first axis.
     """
-    try:
-        import_onnxruntime()  # Before anything else can load it.
-        import flax.nnx  # noqa: F401 - jax2onnx needs it, and hides why if it fails to import.
-        import jax2onnx  # noqa: F401
-        from onnx.helper import make_node
-    except ImportError as error:
-        raise FbjaxError(
-            f"Export needs fbjax's onnx extra ({error}). In a clone: pip install '.[onnx]'."
-        ) from error
-
-    remedy = "Keep the network to float32 and to common operations."
-    try:
+    with _converting():
         model = _convert(function, inputs, unbatched)
-        model.ir_version = _IR_VERSION
+        model.ir_version = IR_VERSION
         # An array that passes through unchanged needs a node before it can have a second name.
         for output, name in zip(model.graph.output, outputs, strict=True):
-            model.graph.node.append(make_node("Identity", [output.name], [name]))
+            model.graph.node.append(helper.make_node("Identity", [output.name], [name]))
             output.name = name
-        found = open_graph(model.SerializeToString()).run(None, dict(inputs))
-    except Exception as error:  # Neither library has a type of its own for what it cannot do.
-        raise FbjaxError(f"Cannot export this network: {cause_of(error)}. {remedy}") from error
-    for (name, wanted), got in zip(outputs.items(), found, strict=True):
-        scale = abs(np.nan_to_num(wanted.astype(float), posinf=0, neginf=0)).max(initial=1)
-        if not np.allclose(got, wanted, rtol=0, atol=_TOLERANCE * scale, equal_nan=True):
-            raise FbjaxError(f"The output {name} differs in ONNX Runtime. {remedy}")
+    check_graph(model, inputs, outputs)
     return model
 
 
 def add_ignored_input(model: Any, name: str) -> None:
     """Lets a graph be given a float32 [N] that it does not need."""
-    from onnx import TensorProto, helper
-
     kind = helper.make_tensor_type_proto(TensorProto.FLOAT, ["batch"])
     model.graph.input.append(helper.make_value_info(name, helper.make_optional_type_proto(kind)))
 
@@ -157,10 +171,11 @@ class SharedWeights:
 
     def take_from(self, model: Any) -> bytes:
         """Moves a graph's weights here, and returns the rest of it."""
-        from onnx.external_data_helper import set_external_data
-
         for tensor in model.graph.initializer:
-            if tensor.data_type == tensor.FLOAT and len(data := tensor.raw_data) >= _LEAST_BYTES:
+            if (
+                tensor.data_type in (tensor.FLOAT, tensor.FLOAT16, tensor.INT8)
+                and len(data := tensor.raw_data) >= _LEAST_BYTES
+            ):
                 if (key := hashlib.sha256(data).digest()) not in self._offsets:
                     self._offsets[key] = len(self.content)
                     self.content += data + bytes(-len(data) % 64)

@@ -45,6 +45,7 @@ class OnnxRuntime:
       facts: The content of model.json.
     """
 
+    name = "ONNX Runtime"
     streams = 1  # A graph spreads its own work over the cores.
 
     def __init__(self, folder: Path):

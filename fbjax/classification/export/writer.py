@@ -14,12 +14,26 @@ import numpy as np
 
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.export.folder import require_free, write_export
-from fbjax.classification.export.onnx_graph import OPSET, SharedWeights, add_ignored_input, to_graph
+from fbjax.classification.export.onnx_graph import (
+    SharedWeights,
+    add_ignored_input,
+    check_graph,
+    require_onnx_extra,
+    to_graph,
+)
+from fbjax.classification.jax_runtime import JaxRuntime
+from fbjax.classification.openvino_runtime import OpenVinoRuntime
 from fbjax.early_exit.promises import backs_early_exit, calibration_needed
 from fbjax.early_exit.request import UNKNOWN_RATE, Request
+from fbjax.early_exit.runtime import Batch
 from fbjax.errors import require
+from fbjax.networks.backbones.multiscale import MultiScaleNetwork
+from fbjax.networks.graphs.backbones import has_graph
+from fbjax.networks.graphs.builder import OPSET, Graph
+from fbjax.networks.graphs.looks import step_graph
 from fbjax.networks.protocol import distinct_steps, predict_step
 from fbjax.paths import local_path
+from fbjax.progress import with_progress
 from fbjax.runtime import tuned_jit
 
 _log = logging.getLogger(__name__)
@@ -42,7 +56,24 @@ def _sources() -> dict[str, bytes]:
     return {name: text.replace("from fbjax.", f"from {_LITE}.").encode() for name, text in sources}
 
 
-def _graphs(model: Classifier, count: int) -> Iterator[Any]:
+def _backbone_graphs(model: Classifier, network: MultiScaleNetwork) -> Iterator[Any]:
+    """The graphs that a CPU runs in fbjax. Those in float32 are checked against JAX."""
+    variables, pixels, runtime = jax.device_get(model.variables), model.pixels, model.runtime
+    reference, carry = JaxRuntime(network, variables, pixels), list[Any]()
+    images = np.random.RandomState(0).randint(0, 256, (1, pixels.size, pixels.size, 3), np.uint8)
+    for t in with_progress(range(network.iterations), "Converting and checking", "graphs"):
+        empty, int8 = Graph(compact=True), False
+        if isinstance(runtime, OpenVinoRuntime):
+            empty = runtime.new_graph(int8 := t in runtime.in_int8, compact=True)
+        graph = step_graph(empty, network, variables, pixels, t, gives_images=True)
+        arrays = [np.array([t + 1], np.int32)] * bool(t) + [images, *map(np.asarray, carry)]
+        inputs = dict(zip((x.name for x in graph.graph.input), arrays, strict=True))
+        carry, look = reference.step(Batch(images, carry), t)
+        check_graph(graph, inputs, {} if int8 else {"probabilities": look.probabilities})
+        yield graph
+
+
+def _traced_graphs(model: Classifier, count: int) -> Iterator[Any]:
     """A graph for each of the distinct steps. The state is the images and the carry."""
     network, size = model.network.for_export(), model.pixels.size
     variables = jax.tree.map(jax.numpy.asarray, model.variables)
@@ -79,9 +110,16 @@ def _graphs(model: Classifier, count: int) -> Iterator[Any]:
         outputs |= {f"next_state_{i}": x for i, x in enumerate(jax.tree.leaves(state))}
         outputs |= {"familiarity": measured[0]} if measured else {}
         function = functools.partial(on_flat_state, index, structure)
-        graph = to_graph(function, inputs, outputs, unbatched=["iteration"])
-        if index and measured:  # So that a caller may pass on every output but the first.
-            add_ignored_input(graph, f"state_{len(arrays)}")
+        yield to_graph(function, inputs, outputs, unbatched=["iteration"])
+
+
+def _graphs(model: Classifier, count: int) -> Iterator[Any]:
+    network, each = model.network, _traced_graphs(model, count)
+    if isinstance(network, MultiScaleNetwork) and has_graph(network.config.backbone):
+        each = _backbone_graphs(model, network)
+    for index, graph in enumerate(each):
+        if index and network.knows_unknown:  # A caller may pass on every output but the first.
+            add_ignored_input(graph, f"state_{len(graph.graph.input) - 1}")
         yield graph
 
 
@@ -106,7 +144,7 @@ def export_onnx(
     and so on. Each gives `probabilities`, then the next state's arrays in that order, if another
     iteration can follow, and last the `familiarity`, if the model measures it. Iteration
     `closer_at` takes as `state_0` the part of the photo around the box `state_1`. A built-in
-    network computes in float32.
+    network computes in float32, unless the model is `with_precision("int8")`.
     """
     require(isinstance(model, Classifier), "Only a classifier can be exported.")
     request = Request(max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate)
@@ -117,6 +155,10 @@ def export_onnx(
             "exit, run `calibrate` on %d images or more, and export again.",
             calibration_needed(request),
         )
+    require_onnx_extra()
+    model = model.for_promises(request)
+    if model.is_int8 and (max_drop or min_accuracy):
+        _log.info("A promise needs the last look in float32, so the export holds both weights.")
     sources, weights = _sources(), SharedWeights(_WEIGHTS)
     count = distinct_steps(model.network) if model.network.iterations > 1 else 1
     names = [f"iteration{index + 1}.onnx" for index in range(count)]
@@ -127,6 +169,7 @@ def export_onnx(
         "graphs": list(graphs),
         "weights": _WEIGHTS,
         "opset": OPSET,
+        "precision": "int8" if model.is_int8 else "float32",
         "iterations": model.network.iterations,
         "macs": model.macs,
         "later_macs": model.runtime.later_macs if model.network.iterations > 1 else None,

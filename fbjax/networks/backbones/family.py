@@ -1,4 +1,8 @@
-"""What a family of backbones supplies. It is one file like vit.py, and a row in the registry."""
+"""What a family of backbones supplies.
+
+It is one file like vit.py, and a row in the registry. With a function in graphs/backbones.py too,
+it runs in OpenVINO and in int8.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol

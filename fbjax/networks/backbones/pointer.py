@@ -23,13 +23,19 @@ def log_attention(attention: jax.Array) -> jax.Array:
     return jnp.log(attention + 1e-9)
 
 
-def _spans(cells: int, shift: float) -> tuple[np.ndarray, np.ndarray]:
-    """Every run of cells, the longest first: its ends as shares [n, 2], and its mask [n, cells]."""
+def candidates(cells: int, shift: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every run of cells, the longest first.
+
+    Returns:
+      Its ends as shares [n, 2], its mask [n, cells], and the cost [n, n] of two runs' box.
+    """
     ends = [(a, a + n) for n in range(cells, 0, -1) for a in range(cells - n + 1)]
     start, stop = np.transpose(ends)[..., None]
     inside = (start <= np.arange(cells)) & (np.arange(cells) < stop)
     edges = np.r_[0, (np.arange(1, cells) - shift) / cells, 1].astype(np.float32)
-    return edges[np.array(ends)], inside.astype(np.float32)
+    cost = _AREA_COST * np.outer(*[inside.mean(1, np.float32)] * 2)
+    cost[0, 0] = 1 - _LEAST_GAIN
+    return edges[np.array(ends)], inside.astype(np.float32), cost
 
 
 def best_box(weights: jax.Array, shift: float = 0) -> jax.Array:
@@ -43,9 +49,7 @@ def best_box(weights: jax.Array, shift: float = 0) -> jax.Array:
       [N, 4], the left, top, right and bottom as shares of each side.
     """
     chex.assert_shape(weights, (None, weights.shape[-1], weights.shape[-1]))
-    ends, inside = _spans(weights.shape[-1], shift)
-    cost = _AREA_COST * np.outer(inside.mean(1), inside.mean(1))
-    cost[0, 0] = 1 - _LEAST_GAIN
+    ends, inside, cost = candidates(weights.shape[-1], shift)
     with jax.default_matmul_precision("highest"):
         by_rows = (weights @ inside.T).swapaxes(1, 2) @ inside.T  # [N, columns' run, rows' run].
         gains = by_rows - cost

@@ -140,7 +140,7 @@ def test_bfloat16_is_close_and_only_on_request(home, model, tmp_path, capsys):
     predict.main([f"--model={home / 'run'}", "--json", "--precision=bfloat16", str(folder)])
     found = [row["confidence"] for row in json.loads(capsys.readouterr().out)]
     np.testing.assert_allclose(found, rounded.classify(folder).confidences, atol=1e-4)
-    with pytest.raises(fbjax.SettingsError, match="float32 or bfloat16"):
+    with pytest.raises(fbjax.SettingsError, match="bfloat16 or int8"):
         model.with_precision("float16")
 
 

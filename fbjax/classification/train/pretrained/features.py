@@ -23,6 +23,7 @@ from fbjax.errors import TrainingError
 from fbjax.networks.backbones.family import BackboneConfig
 from fbjax.networks.backbones.multiscale import Pass, bound
 from fbjax.networks.backbones.pointer import Pointer, log_attention, point
+from fbjax.networks.graphs.backbones import has_graph
 from fbjax.networks.protocol import Variables
 from fbjax.progress import with_progress
 from fbjax.storage.arrays import checksum
@@ -55,6 +56,8 @@ class FeatureStore:
     ):
         self._config, self._pixels, self._data_dir = config, pixels, data_dir
         self._backbone = jax.device_put(backbone)
+        self._in_openvino = runtime.prefers_openvino() and has_graph(config)
+        self._graph = functools.lru_cache(1)(self._compile)
         self._batch_size = 4 if jax.default_backend() == "cpu" else 128
         self.checksum, self.adapters = checksum(backbone), dict[str, Any]()
 
@@ -64,6 +67,18 @@ class FeatureStore:
             return [found.features.astype(jnp.float16), maps.astype(jnp.float16)]
 
         self._embed = runtime.tuned_jit(embed, config.CONVOLUTIONAL, static_argnames="look")
+
+    def _compile(self, look: Pass, maps: bool) -> Callable[[np.ndarray], list[np.ndarray]]:
+        from fbjax.networks.graphs import (  # Only now: they are slow to import.
+            looks,
+            openvino_graph,
+        )
+
+        params, adapters = jax.device_get((self._backbone, self.adapters))
+        backbone = looks.Backbone(self._config, params, adapters, self._pixels)
+        model = looks.features_graph(backbone, look, maps)
+        graph = openvino_graph.OpenVinoGraph(model, self._batch_size, runtime.count_streams())
+        return lambda images: [x.astype(np.float16) for x in graph([images])]
 
     def features(self, images: ImageSet, look: Pass) -> np.ndarray:
         """float16 [N, features]."""
@@ -130,8 +145,11 @@ class FeatureStore:
         """Puts features, and with a second cache maps, on disk. Returns each batch's features."""
         if not missing:
             return []
-        adapters = jax.device_put(self.adapters if look.adapter else {})
-        call = functools.partial(self._embed, self._backbone, adapters, look=look)
+        if self._in_openvino:
+            call = self._graph(look, len(caches) > 1)
+        else:
+            adapters = jax.device_put(self.adapters if look.adapter else {})
+            call = functools.partial(self._embed, self._backbone, adapters, look=look)
 
         def embed(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             found = jax.device_get(call_padded(call, read(part), [self._batch_size]))
@@ -142,7 +160,8 @@ class FeatureStore:
                     cache.put(keys[position], array)
             return part, found[0].copy()
 
-        _log.info("%s: %d of %d images are new.", label, len(missing), len(keys))
+        runner = "OpenVINO" if self._in_openvino else "JAX"
+        _log.info("%s, in %s: %d of %d images are new.", label, runner, len(missing), len(keys))
         parts = in_batches(with_progress(missing, label, "images"), self._batch_size)
         first, streams = [embed(next(parts))], runtime.count_streams()  # It compiles, so alone.
         return list(itertools.chain(first, map_ahead(embed, parts, streams, 2 * streams)))

@@ -1,0 +1,110 @@
+"""Runs a model over a backbone in OpenVINO, in float32 or int8."""
+
+import copy
+import functools
+import io
+import threading
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from fbjax import runtime, trace_cache
+from fbjax.classification.jax_runtime import JaxRuntime
+from fbjax.data.padding import call_padded
+from fbjax.data.pixels import PixelFormat
+from fbjax.early_exit.runtime import Batch, Costs, Look
+from fbjax.forks import require_unforked
+from fbjax.networks.backbones.multiscale import MultiScaleNetwork
+from fbjax.networks.protocol import Variables
+from fbjax.storage.arrays import checksum
+
+if TYPE_CHECKING:
+    from fbjax.networks.graphs.builder import Graph
+
+BATCH_SIZE = 4  # Each size is compiled apart, and a larger one leaves a core's cache.
+_COMPILING = threading.Lock()
+
+
+class OpenVinoRuntime:
+    """A `Runtime` that compiles each look when that is first needed.
+
+    Attributes:
+      in_int8: The iterations that are.
+    """
+
+    later_macs = None
+
+    def __init__(
+        self, network: MultiScaleNetwork, variables: Variables, pixels: PixelFormat, int8: bool
+    ):
+        self._network, self._variables, self._pixels = network, jax.device_get(variables), pixels
+        self._reference = JaxRuntime(network, variables, pixels)
+        self.knows_unknown, self.closer_at = network.knows_unknown, self._reference.closer_at
+        self.in_int8 = frozenset(range(network.iterations * int8))
+        self.streams = runtime.count_cpu_streams()
+        self._ranges, self._compiled = (
+            functools.cache(self._measure),
+            functools.cache(self._compile),
+        )
+
+    @property
+    def name(self) -> str:
+        """For a message."""
+        mixed = " and for the last look float32" * (len(self.in_int8) < self._network.iterations)
+        return f"OpenVINO, in {f'int8{mixed}' if self.in_int8 else 'float32'}"
+
+    @property
+    def costs(self) -> Costs:
+        return self._reference.costs
+
+    def ending_exactly(self) -> "OpenVinoRuntime":
+        """The same, but the last answer is the float32 model's, as a promise needs."""
+        other = copy.copy(self)
+        other.in_int8 = self.in_int8 - {*self.costs.to_reach(self._network.iterations - 1)}
+        return other
+
+    def _measure(self) -> dict[str, np.ndarray]:
+        from fbjax.networks.graphs import looks, ranges  # Only now, since they are slow to import.
+
+        backbone = looks.Backbone.of(self._network, self._variables, self._pixels)
+        every = [*map(self._network.config.look, range(self._network.iterations))]
+
+        def measure() -> bytes:
+            found: dict[str, Any] = ranges.measure_ranges(backbone, every)
+            np.savez(file := io.BytesIO(), **found)
+            return file.getvalue()
+
+        key = backbone.config, checksum(backbone[1:3]), self._pixels, every
+        return dict(np.load(io.BytesIO(trace_cache.remembered(key, measure))))
+
+    def new_graph(self, int8: bool, compact: bool = False) -> "Graph":
+        """An empty one, for a look of this model."""
+        from fbjax.networks.graphs.builder import Graph
+
+        return Graph(self._ranges() if int8 else None, compact)
+
+    def _compile(self, iteration: int, int8: bool, count: int) -> Any:
+        from fbjax.networks.graphs import looks, openvino_graph
+
+        model = self._network, self._variables, self._pixels
+        graph = looks.step_graph(self.new_graph(int8), *model, iteration, gives_images=False)
+        # Between integer layers, bfloat16 adds little error, and saves a sixth of the time.
+        precision = "bf16" if int8 and runtime.cpu_has_bfloat16() else "f32"
+        # With several streams, OpenVINO 2026.5 now and then gets int8 convolutions wrong.
+        alone = count == 1 or (int8 and self._network.convolutional)
+        return openvino_graph.OpenVinoGraph(graph, count, 1 if alone else self.streams, precision)
+
+    def batch_size(self, iteration: int) -> int:
+        return BATCH_SIZE
+
+    def step(self, batch: Batch, iteration: int) -> tuple[list[Any], Look]:
+        def call(padded: Batch) -> list[np.ndarray]:
+            with _COMPILING:
+                graph = self._compiled(iteration, iteration in self.in_int8, len(padded.images))
+            return graph([padded.images, *padded.carry])
+
+        require_unforked()
+        probabilities, *carry = call_padded(call, batch, (1, BATCH_SIZE))
+        familiarity = carry.pop() if self.knows_unknown else np.ones(len(probabilities), "f")
+        return carry, Look(probabilities, familiarity)
