@@ -1,10 +1,12 @@
 """How fbjax sets up XLA. Importing this module changes nothing."""
 
 import functools
+import importlib.metadata
 import importlib.util
 import os
 import platform
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ _CPU_OPTIONS = {
 # matrix products from it as well, and with them the CPU's bfloat16.
 _CONVOLUTION_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 _MOST_STREAMS = 8
+_OLDEST_OPENVINO = (2026, 5)
 _CPU_FACTS = Path("/proc/cpuinfo")
 
 
@@ -108,9 +111,16 @@ def describe_devices() -> str:
     return description
 
 
+@functools.cache
 def has_openvino() -> bool:
-    """Whether it is installed. Asking does not import it."""
-    return importlib.util.find_spec("openvino") is not None
+    """Whether a release that has been tried is installed. Asking does not import it."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return False
+    try:
+        year, release = importlib.metadata.version("openvino").split(".")[:2]
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return (int(year), int(release)) >= _OLDEST_OPENVINO
 
 
 def prefers_openvino() -> bool:

@@ -71,8 +71,10 @@ def remembered_jit(
 
     def call(*arguments: Any) -> Any:
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
+        rounding = jax.config.values["jax_default_matmul_precision"]  # An export raises it.
         kept = remembered(
-            (key, shapes), lambda: bytes(jax.export.export(jax.jit(function))(*shapes).serialize())
+            (key, shapes, rounding),
+            lambda: bytes(jax.export.export(jax.jit(function))(*shapes).serialize()),
         )
         return jax.export.deserialize(bytearray(kept)).call(*arguments)
 

@@ -75,7 +75,7 @@ class Classifier:
         trained_on: TrainedOn | None = None,
     ):
         self.network, self._variables = network, variables
-        self.taxonomy, self.pixels, self.is_int8 = taxonomy, pixels, False
+        self.taxonomy, self.pixels, self.precision = taxonomy, pixels, "float32"
         self.calibration, self.trained_on = calibration, trained_on or TrainedOn()
         config = network.config if isinstance(network, ConfiguredNetwork) else None
         self.architecture = cast(Architecture | None, config)
@@ -96,24 +96,27 @@ class Classifier:
         known = precision in ("float32", "bfloat16", "int8")
         require(known, f"precision must be float32, bfloat16 or int8, not {precision!r}.")
         other = self.with_runtime(self._fastest_runtime(precision))
-        other.is_int8, other.calibration = precision == "int8", self.calibration
+        other.precision, other.calibration = precision, self.calibration
         return other
 
     def _fastest_runtime(self, precision: str | None) -> Runtime:
         network, parts, int8 = self.network, (self._variables, self.pixels), precision == "int8"
-        if isinstance(network, MultiScaleNetwork) and has_graph(network.config.backbone):
-            require(has_openvino() or not int8, "int8 needs OpenVINO: pip install openvino.")
+        if isinstance(network, MultiScaleNetwork) and has_graph(network.config.backbone, parts[0]):
+            require(has_openvino() or not int8, "int8 needs OpenVINO 2026.5, on x86-64 Linux.")
             if int8 or (precision != "bfloat16" and prefers_openvino()):
                 return OpenVinoRuntime(network, *parts, int8)
-        require(not int8, "int8 is for a model over a pretrained backbone, and this has none.")
+        require(not int8, "int8 is for a model over a pretrained backbone, of under 1.8 GB.")
         return JaxRuntime(network.with_precision(precision) if precision else network, *parts)
 
     def for_promises(self, request: Request | None = None) -> "Classifier":
         """The model that keeps a request, or any. In int8, its last answer is the float32 one."""
         promises = request is None or request.max_drop or request.min_accuracy
-        if promises and self.is_int8 and isinstance(self.runtime, OpenVinoRuntime):
-            return self.with_runtime(self.runtime.ending_exactly())
-        return self
+        if not (promises and isinstance(self.runtime, OpenVinoRuntime) and self.runtime.in_int8):
+            return self
+        other = self.with_runtime(runtime := self.runtime.ending_exactly())
+        if not runtime.in_int8:  # The last look needs all the others.
+            other.precision, other.calibration = "float32", self.calibration
+        return other
 
     @property
     def variables(self) -> Variables:
@@ -203,14 +206,13 @@ class Classifier:
             max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate, deadline
         )
         started = time.monotonic()
-        self.check(request)
+        (model := self.for_promises(request)).check(request)
         require_top(top)
-        model = self.for_promises(request)
         if deadline is not None:
             return model._by_deadline(images, request, started + deadline, top)
         if max_drop and not isinstance(images := as_job(images, self.pixels), Iterator):
             return model._as_one_job(images, request, top)
-        pixels, policy = each_photo(images, self.pixels), self.policy(request)
+        pixels, policy = each_photo(images, self.pixels), model.policy(request)
         parts = answer_in_parts(model.runtime, pixels, self.taxonomy, policy, top)
         return Answers.join(list(parts), policy.promise)
 
@@ -329,7 +331,7 @@ class Classifier:
 
     @calibration.setter
     def calibration(self, calibration: Calibration | None) -> None:
-        if calibration and calibration.other_precision != (calibration.int8 != self.is_int8):
+        if calibration and calibration.other_precision != (calibration.precision != self.precision):
             calibration = calibration._replace(other_precision=not calibration.other_precision)
         self._calibration = calibration
         self._choose_policy = functools.lru_cache(functools.partial(choose_policy, calibration))

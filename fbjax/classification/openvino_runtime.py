@@ -1,7 +1,6 @@
 """Runs a model over a backbone in OpenVINO, in float32 or int8."""
 
 import copy
-import functools
 import io
 import threading
 from typing import TYPE_CHECKING, Any
@@ -26,6 +25,13 @@ BATCH_SIZE = 4  # Each size is compiled apart, and a larger one leaves a core's 
 _COMPILING = threading.Lock()
 
 
+class _Graphs(dict[tuple[int, bool, int], Any]):
+    """Compiled graphs, by iteration, int8 and batch size. OpenVINO's objects cannot be copied."""
+
+    def __deepcopy__(self, memo: object) -> "_Graphs":
+        return self
+
+
 class OpenVinoRuntime:
     """A `Runtime` that compiles each look when that is first needed.
 
@@ -43,10 +49,8 @@ class OpenVinoRuntime:
         self.knows_unknown, self.closer_at = network.knows_unknown, self._reference.closer_at
         self.in_int8 = frozenset(range(network.iterations * int8))
         self.streams = runtime.count_cpu_streams()
-        self._ranges, self._compiled = (
-            functools.cache(self._measure),
-            functools.cache(self._compile),
-        )
+        # Its copies share these.
+        self._ranges, self._compiled = dict[str, np.ndarray](), _Graphs()
 
     @property
     def name(self) -> str:
@@ -82,7 +86,9 @@ class OpenVinoRuntime:
         """An empty one, for a look of this model."""
         from fbjax.networks.graphs.builder import Graph
 
-        return Graph(self._ranges() if int8 else None, compact)
+        if int8 and not self._ranges:
+            self._ranges.update(self._measure())
+        return Graph(self._ranges if int8 else None, compact)
 
     def _compile(self, iteration: int, int8: bool, count: int) -> Any:
         from fbjax.networks.graphs import looks, openvino_graph
@@ -100,11 +106,13 @@ class OpenVinoRuntime:
 
     def step(self, batch: Batch, iteration: int) -> tuple[list[Any], Look]:
         def call(padded: Batch) -> list[np.ndarray]:
-            with _COMPILING:
-                graph = self._compiled(iteration, iteration in self.in_int8, len(padded.images))
-            return graph([padded.images, *padded.carry])
+            if (key := (iteration, iteration in self.in_int8, len(padded.images))) not in compiled:
+                with _COMPILING:  # Lock, so that only one thread compiles.
+                    compiled[key] = compiled.get(key) or self._compile(*key)
+            return compiled[key]([padded.images, *padded.carry])
 
         require_unforked()
+        compiled = self._compiled
         probabilities, *carry = call_padded(call, batch, (1, BATCH_SIZE))
         familiarity = carry.pop() if self.knows_unknown else np.ones(len(probabilities), "f")
         return carry, Look(probabilities, familiarity)

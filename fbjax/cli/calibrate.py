@@ -46,7 +46,7 @@ def _calibrate(
         saved.calibration = model.calibration
 
     model.calibration = saved.calibration  # --undo has changed that by now.
-    known = model.calibration
+    known = model.for_promises().calibration
     now = usual_offers(known, model.runtime.costs)
     words = {True: "yes", False: "no"}
     rows = [
@@ -56,7 +56,8 @@ def _calibrate(
     caption = "Not calibrated."
     if known:
         kind = "labelled" if known.labelled else "unlabelled"
-        caption = f"Calibrated on {known.outcomes.images:,} {kind} images."
+        caption = f"Calibrated on {known.outcomes.images:,} {kind} images"
+        caption += f", for --precision={known.precision}." if precision else "."
     print(Table(caption, ["Promise", "Before", "Now", ""], rows).text())
     print(f"Saved {target}. --undo brings back the calibration that it had.")
 

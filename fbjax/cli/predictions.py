@@ -142,8 +142,7 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
         plain or not values.trace, "--trace shows every iteration, so takes no limit or folder."
     )
     require_top(values.top)
-    model.check(request := Request(**options))
-    model = model.for_promises(request)
+    (model := model.for_promises(request := Request(**options))).check(request)
     top = min(values.top, len(model.class_names))
     skipped, work = list[str](), list[int]()
     paths = list(expand_folders(inputs, skipped, videos=True))

@@ -31,8 +31,8 @@ class Calibration(NamedTuple):
       top1_only: `agrees` takes any two wrong classes for one, so it bounds only the fall in top-1.
       images: What the images were, for the text of a promise.
       keys: The `image_key` of each, if they were given after training.
-      int8: The early looks were in int8.
-      other_precision: The model that holds it now rounds otherwise.
+      precision: That of the model, when it was made.
+      other_precision: The model that holds it now has another.
     """
 
     outcomes: Outcomes
@@ -42,7 +42,7 @@ class Calibration(NamedTuple):
     top1_only: bool = False
     images: str = "calibration images"
     keys: np.ndarray = np.zeros(0, np.uint64)
-    int8: bool = False
+    precision: str = "float32"
     other_precision: bool = False
 
     @property
@@ -118,7 +118,7 @@ def _accuracy_in_words(request: Request, known: Calibration) -> str:
         return f"At {claim}, with probability {request.confidence:g}, {known.basis}."
     source = "that it was shipped with" if known.shipped else "(by cross-validation)"
     if not (known.shipped or known.cross_validated):
-        source = "(in another precision)"
+        source = f"(with --precision={known.precision})"
     remedy = "For a promise, run `calibrate` on labelled images of your own."
     return f"{_ESTIMATE} at {claim}, {known.basis} {source}. {remedy}"
 
@@ -157,7 +157,7 @@ def choose_policy(
     top1_only = bool(known and known.top1_only and not sample)
     words = [_drop_in_words(request, basis, costs, top1_only)] if request.max_drop else []
     if words and not basis and known and known._replace(other_precision=False).backs_promises:
-        words += ["Its calibration was made in another precision."] * known.other_precision
+        words += [f"Its calibration is for --precision={known.precision}."] * known.other_precision
 
     if request.min_accuracy:
         words.append(_accuracy_in_words(request, known := _require_labels(known)))

@@ -1,5 +1,6 @@
 """The fast path on a CPU, against JAX."""
 
+import copy
 import dataclasses
 import functools
 import json
@@ -7,6 +8,7 @@ import shutil
 
 import jax
 import numpy as np
+import onnx
 import pytest
 
 import fbjax
@@ -96,6 +98,8 @@ def test_training_features_equal_jax(kind, tmp_path):
 def test_int8_is_near_float32_in_the_library_and_in_an_export(kind, tmp_path):
     model, exact = random_model(kind).with_precision("int8"), in_jax(kind).probabilities(PHOTOS)
     fbjax.export_onnx(model, tmp_path)
+    onnx.checker.check_model(tmp_path / "iteration2.onnx")
+    assert model.for_promises().precision == "float32"  # Its last look needs the others.
     for each in (model, model.with_runtime(OnnxRuntime(tmp_path))):
         errors = abs(each.probabilities(PHOTOS) - exact).mean((1, 2))
         assert errors.min() > 1e-5 and errors.max() < 0.3 * exact.std(1).mean()
@@ -119,7 +123,7 @@ def test_a_promise_in_int8_is_about_the_float32_model(home, int8):
 
 
 def test_a_calibration_backs_only_its_own_precision(home, tmp_path):
-    for made, other in (("int8", "float32"), ("float32", "int8")):
+    for made, other in (("int8", "float32"), ("float32", "int8"), ("bfloat16", "float32")):
         model = fbjax.load(home / "run").with_precision(made)
         model.calibrate(NEW[:300])
         model.save(tmp_path / made)
@@ -128,7 +132,7 @@ def test_a_calibration_backs_only_its_own_precision(home, tmp_path):
             for x in (made, other)
         )
         assert own.iterations.min() < 3 == foreign.iterations.min()
-        assert "another precision" in foreign.promise
+        assert f"--precision={made}" in foreign.promise
 
 
 def test_the_commands_take_int8_and_convert_once(home, tmp_path, monkeypatch, capsys, caplog):
@@ -148,6 +152,18 @@ def test_the_commands_take_int8_and_convert_once(home, tmp_path, monkeypatch, ca
     exported = model.with_runtime(OnnxRuntime(tmp_path / "out")).probabilities(NEW[:40])
     first, _, last = abs(exported - model.probabilities(NEW[:40])).max((1, 2))
     assert last < 1e-4 < first
+
+
+def test_a_backbone_too_large_for_a_graph_runs_in_jax(home, monkeypatch):
+    monkeypatch.setattr("fbjax.networks.graphs.backbones._MOST_BYTES", 1000)
+    model = fbjax.load(home / "run")
+    assert model.runtime.name == "JAX"
+    with pytest.raises(fbjax.SettingsError, match="of under"):
+        model.with_precision("int8")
+
+
+def test_a_model_that_has_run_can_be_copied(int8):
+    assert int8.classify(NEW[:5]).names == copy.deepcopy(int8).classify(NEW[:5]).names
 
 
 def test_int8_needs_a_backbone(tiny_run):

@@ -15,7 +15,8 @@ _log = logging.getLogger(__name__)
 
 def calibration_on(model: "Classifier", source: Examples) -> Calibration:
     """How the model does on those of these images that are new to it."""
-    found, old = predict_distinct(model.for_promises(), source), model.calibration
+    model = model.for_promises()
+    found, old = predict_distinct(model, source), model.calibration
     for line in source.skipped:
         _log.warning("Skipped: %s", line)
     if old and old.labelled and not found.labelled:
@@ -24,6 +25,8 @@ def calibration_on(model: "Classifier", source: Examples) -> Calibration:
             "which min_accuracy needs. To keep min_accuracy, calibrate on labelled images.",
             *(f"{len(found.keys):,}", f"{old.outcomes.images:,}"),
         )
+    if old and old.other_precision and old._replace(other_precision=False).backs_promises:
+        _log.warning("Warning: this replaces the calibration for --precision=%s.", old.precision)
     return Calibration(
-        found.predictions.outcomes, found.labelled, keys=found.keys, int8=model.is_int8
+        found.predictions.outcomes, found.labelled, keys=found.keys, precision=model.precision
     )

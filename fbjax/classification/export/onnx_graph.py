@@ -156,6 +156,11 @@ def to_graph(
     return model
 
 
+def set_shape(port: Any, shape: Sequence[int | str]) -> None:
+    """ONNX's checker requires one of each output."""
+    port.type.CopyFrom(helper.make_tensor_type_proto(port.type.tensor_type.elem_type, shape))
+
+
 def add_ignored_input(model: Any, name: str) -> None:
     """Lets a graph be given a float32 [N] that it does not need."""
     kind = helper.make_tensor_type_proto(TensorProto.FLOAT, ["batch"])

@@ -19,6 +19,7 @@ from fbjax.classification.export.onnx_graph import (
     add_ignored_input,
     check_graph,
     require_onnx_extra,
+    set_shape,
     to_graph,
 )
 from fbjax.classification.jax_runtime import JaxRuntime
@@ -56,7 +57,7 @@ def _sources() -> dict[str, bytes]:
     return {name: text.replace("from fbjax.", f"from {_LITE}.").encode() for name, text in sources}
 
 
-def _backbone_graphs(model: Classifier, network: MultiScaleNetwork) -> Iterator[Any]:
+def _backbone_graphs(model: Classifier, network: MultiScaleNetwork, compact: bool) -> Iterator[Any]:
     """The graphs that a CPU runs in fbjax. Those in float32 are checked against JAX."""
     variables, pixels, runtime = jax.device_get(model.variables), model.pixels, model.runtime
     reference, carry = JaxRuntime(network, variables, pixels), list[Any]()
@@ -64,12 +65,17 @@ def _backbone_graphs(model: Classifier, network: MultiScaleNetwork) -> Iterator[
     for t in with_progress(range(network.iterations), "Converting and checking", "graphs"):
         empty, int8 = Graph(compact=True), False
         if isinstance(runtime, OpenVinoRuntime):
-            empty = runtime.new_graph(int8 := t in runtime.in_int8, compact=True)
+            empty = runtime.new_graph(int8 := t in runtime.in_int8, compact or not int8)
         graph = step_graph(empty, network, variables, pixels, t, gives_images=True)
         arrays = [np.array([t + 1], np.int32)] * bool(t) + [images, *map(np.asarray, carry)]
         inputs = dict(zip((x.name for x in graph.graph.input), arrays, strict=True))
         carry, look = reference.step(Batch(images, carry), t)
-        check_graph(graph, inputs, {} if int8 else {"probabilities": look.probabilities})
+        found = [look.probabilities, *[images] * (t + 1 < network.iterations), *carry]
+        names = [x.name for x in graph.graph.output]
+        wanted = dict(zip(names, map(np.asarray, [*found, look.familiarity]), strict=False))
+        check_graph(graph, inputs, {} if int8 else wanted)
+        for port, array in zip(graph.graph.output, wanted.values(), strict=True):
+            set_shape(port, ["batch", *array.shape[1:]])
         yield graph
 
 
@@ -113,10 +119,12 @@ def _traced_graphs(model: Classifier, count: int) -> Iterator[Any]:
         yield to_graph(function, inputs, outputs, unbatched=["iteration"])
 
 
-def _graphs(model: Classifier, count: int) -> Iterator[Any]:
+def _graphs(model: Classifier, count: int, compact: bool) -> Iterator[Any]:
     network, each = model.network, _traced_graphs(model, count)
-    if isinstance(network, MultiScaleNetwork) and has_graph(network.config.backbone):
-        each = _backbone_graphs(model, network)
+    if isinstance(network, MultiScaleNetwork) and has_graph(
+        network.config.backbone, model.variables
+    ):
+        each = _backbone_graphs(model, network, compact)
     for index, graph in enumerate(each):
         if index and network.knows_unknown:  # A caller may pass on every output but the first.
             add_ignored_input(graph, f"state_{len(graph.graph.input) - 1}")
@@ -148,28 +156,30 @@ def export_onnx(
     """
     require(isinstance(model, Classifier), "Only a classifier can be exported.")
     request = Request(max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate)
+    model = model.for_promises(request)
     policy, folder, pixels = model.policy(request), local_path(folder), model.pixels
     if max_drop and len(model.macs) > 1 and not backs_early_exit(model.calibration, request):
         _log.warning(
             "Warning: an export sees one image at a time, so it will run each in full. For early "
-            "exit, run `calibrate` on %d images or more, and export again.",
-            calibration_needed(request),
+            "exit, run `calibrate` on %d images or more%s, and export again.",
+            *(calibration_needed(request), " with --precision=int8" * (model.precision == "int8")),
         )
     require_onnx_extra()
-    model = model.for_promises(request)
-    if model.is_int8 and (max_drop or min_accuracy):
+    if model.precision == "int8" and policy.promise:
         _log.info("A promise needs the last look in float32, so the export holds both weights.")
     sources, weights = _sources(), SharedWeights(_WEIGHTS)
     count = distinct_steps(model.network) if model.network.iterations > 1 else 1
     names = [f"iteration{index + 1}.onnx" for index in range(count)]
     require_free(folder, sources | dict.fromkeys([_WEIGHTS, *names], b""))  # Before the long wait.
     with jax.default_matmul_precision("highest"):  # As ONNX Runtime computes, on any device.
-        graphs = dict(zip(names, map(weights.take_from, _graphs(model, count)), strict=True))
+        # A promise is about the very weights that were calibrated, with their adapters merged.
+        each = _graphs(model, count, compact=not policy.promise)
+        graphs = dict(zip(names, map(weights.take_from, each), strict=True))
     facts = {
         "graphs": list(graphs),
         "weights": _WEIGHTS,
         "opset": OPSET,
-        "precision": "int8" if model.is_int8 else "float32",
+        "precision": "int8" if model.precision == "int8" else "float32",
         "iterations": model.network.iterations,
         "macs": model.macs,
         "later_macs": model.runtime.later_macs if model.network.iterations > 1 else None,

@@ -6,6 +6,7 @@ of tensors, whose cells and attention are flat: [N, cells, channels] and [N, cel
 
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from fbjax.networks.backbones.family import BackboneConfig
@@ -14,6 +15,8 @@ from fbjax.networks.backbones.vit import ViTConfig, interpolation_matrix
 
 if TYPE_CHECKING:  # So that `has_graph` need not import ONNX.
     from fbjax.networks.graphs.builder import Graph
+
+_MOST_BYTES = 1.8e9  # Protobuf holds 2 GB.
 
 
 def _vit(g: "Graph", config: ViTConfig, params: Any, x: str, size: int) -> tuple[str, str, str]:
@@ -90,6 +93,6 @@ def _resnet(
 BY_KIND: dict[str, Any] = {ViTConfig.KIND: _vit, ResNetConfig.KIND: _resnet}
 
 
-def has_graph(config: BackboneConfig) -> bool:
-    """Whether its family is written here. Any other runs in JAX."""
-    return config.KIND in BY_KIND
+def has_graph(config: BackboneConfig, params: Any) -> bool:
+    """Whether its family is written here, and it fits in a graph. Any other runs in JAX."""
+    return config.KIND in BY_KIND and sum(x.nbytes for x in jax.tree.leaves(params)) < _MOST_BYTES

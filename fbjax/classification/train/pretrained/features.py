@@ -56,7 +56,7 @@ class FeatureStore:
     ):
         self._config, self._pixels, self._data_dir = config, pixels, data_dir
         self._backbone = jax.device_put(backbone)
-        self._in_openvino = runtime.prefers_openvino() and has_graph(config)
+        self._in_openvino = runtime.prefers_openvino() and has_graph(config, backbone)
         self._graph = functools.lru_cache(1)(self._compile)
         self._batch_size = 4 if jax.default_backend() == "cpu" else 128
         self.checksum, self.adapters = checksum(backbone), dict[str, Any]()
