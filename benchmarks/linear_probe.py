@@ -12,7 +12,11 @@ from sklearn.preprocessing import StandardScaler
 def fit(features: np.ndarray, labels: Sequence[str], training: int) -> dict[str, Any]:
     """Fits the first `training` rows, with a cross-validated penalty, and scores the rest."""
     scaled = (scaler := StandardScaler().fit(features[:training])).transform(features)
-    search = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.01, 0.1, 1, 10]})
+    # Accuracy is too coarse to choose by. It flips between penalties that test a point apart.
+    grid = {"C": [0.01, 0.1, 1, 10]}
+    search = GridSearchCV(
+        LogisticRegression(max_iter=1000), grid, scoring="neg_log_loss", n_jobs=-1
+    )
     best = search.fit(scaled[:training], labels[:training]).best_estimator_
     kernel, bias = best.coef_.T / scaler.scale_[:, None], best.intercept_
     bias = bias - scaler.mean_ @ kernel

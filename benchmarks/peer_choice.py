@@ -54,9 +54,10 @@ class Peers:
         variant = variant if "int8" in variant else self.exact
         if not (path := self._folder / f"head {size} {variant}.npz").exists():
             say(f"Fitting the head of {variant}, for {size} pixels.")
-            worker = self._worker("embedding", size, variant, *self._batches[0])
-            worker.call(self.train + self.test, out := str(path.with_suffix(".npy")))
-            worker.close()
+            if not (out := path.with_suffix(".npy")).exists():
+                worker = self._worker("embedding", size, variant, *self._batches[0])
+                worker.call(self.train + self.test, str(out))
+                worker.close()
             labels = [Path(file).parent.name for file in self.train + self.test]
             np.savez(path, **linear_probe.fit(np.load(out), labels, len(self.train)))
         return path

@@ -1,49 +1,11 @@
 """The manual's tables about models over a backbone."""
 
-import statistics
-
 from benchmarks import photos as photos_benchmark
 from fbjax.classification.report.designs import answer_macs, giga, look_names
 from fbjax.report.parts import Table, percent
 from tools.manual.records import measurement
 
 _OF_EARLY_EXIT = ("macs", "top1", "min_confidence")
-
-
-def _percents(shares: list[float]) -> str:
-    mean, least, most = (percent(x(shares), 1) for x in (statistics.mean, min, max))
-    return f"{mean} ({least} to {most})"
-
-
-def unknown() -> Table:
-    """The photos that are turned away, over several choices of the known classes."""
-    runs = measurement("trust")["unknown"]
-    options = {"full": "None", "max_drop": "`max_drop=0.01`", "0.8": "`min_confidence=0.8`"}
-    rows = [
-        [option, *(_percents([run[key][kind] for run in runs]) for kind in ("known", "others"))]
-        for key, option in options.items()
-    ]
-    return Table("", ["Option", "Unknown, of its own classes (%)", "Of the other 84 (%)"], rows)
-
-
-def trust() -> Table:
-    """Suspect labels and near-copies."""
-    found = measurement("trust")
-    rows = [
-        [
-            "5% of the labels made wrong",
-            f"Percent among as many first suspects: {_percents(found['suspects_found'])}",
-        ],
-        [
-            "100 photos in four meaningless classes, with three near-copies each",
-            f"Top-1 is {percent(found['meaningless']['top1'], 1)}%, where chance is 25%",
-        ],
-    ]
-    kinds = {"versions": "photos, in fours", "fixed camera": "frames of one camera"}
-    for kind, words in kinds.items():
-        seconds = " and ".join(f"{x:.1f}" for x in found["seconds_to_group"][kind].values())
-        rows.append([f"Near-copies among 2,000 and 20,000 {words}", f"{seconds} seconds"])
-    return Table("", ["Test", "Result"], rows)
 
 
 def _each_look(run: dict, top1: list[float]) -> list[list[str]]:
@@ -92,20 +54,6 @@ def photos_headline() -> Table:
     return Table("", ["Model", "Mean G multiply-adds", "Top-1"], rows)
 
 
-def training_costs() -> Table:
-    """`benchmarks.pretrained` on each kind of folder, and on a tenth of it."""
-    rows = [
-        [
-            kind,
-            " and ".join(f"{run['photos']:,}" for run in runs),
-            " and ".join(f"{run['seconds']:.0f}" for run in runs if "seconds" in run),
-            " and ".join(f"{run['peak_bytes'] / 1e9:.2f}" for run in runs),
-        ]
-        for kind, runs in measurement("training_costs").items()
-    ]
-    return Table("", ["Folder", "Photos", "Seconds", "Peak GB"], rows)
-
-
 def imagenet() -> Table:
     """The model `imagenet`, on photos that neither calibrated it nor set its temperatures."""
     run = measurement("imagenet")
@@ -130,11 +78,20 @@ def video() -> Table:
     return Table("", ["Way", "Right (%)", "G multiply-adds", "ms", "Delays"], rows)
 
 
+def int8() -> Table:
+    """What rounding costs."""
+    rows = [
+        [name, percent(run["float32"]), percent(run["int8"]), f"{run['export_bytes'] / 1e6:.1f}"]
+        for name, run in measurement("int8").items()
+    ]
+    return Table("", ["Run", "float32", "int8", "Its export (MB)"], rows)
+
+
 def photo_sides() -> Table:
-    """From JPEG files to names, beside the peers."""
+    """From JPEG files to names, beside the peers. The ratios give the other speeds."""
     table = photos_benchmark.sides_table(measurement("photos_speed"))
-    rows = [x[:-1] for x in table.rows if x[1] != "bfloat16"]  # That CPU only imitates it.
-    return Table("", table.header[:-1], rows)
+    rows = [[f"{name}: {how}", *rest] for name, how, *rest in table.rows if "at a time" not in name]
+    return Table("", [table.header[0], *table.header[2:]], rows)
 
 
 def photo_ratios() -> Table:

@@ -35,16 +35,6 @@ def headline(name: str) -> Table:
     return Table("", table.header[:3], [row[:3] for row in table.rows])
 
 
-def state_off() -> Table:
-    """The shipped classifier, beside itself without its state."""
-    on, off = measurement("cifar_efficient")["top1"], measurement("shipped")["stateless_top1"]
-    rows = [
-        [t + 1, percent(without), percent(with_state - without)]
-        for t, (with_state, without) in enumerate(zip(on, off, strict=True))
-    ]
-    return Table("", ["Iteration", "Top-1 with the state off", "The state adds"], rows)
-
-
 def design() -> Table:
     """The shipped design's narrow copy, beside a ResNet and itself less each part."""
     rows = []
@@ -103,21 +93,6 @@ def state() -> Table:
     return Table("", header, rows)
 
 
-def rates() -> Table:
-    """The last validation top-1 at each rate that was tried."""
-    found: dict[tuple[str, int], dict[float, str]] = {}
-    for scale in ("small", "medium"):
-        for run in recorded(f"pilots_{scale}", *suite("pilots").runs_of("rates", scale)):
-            scores = found.setdefault((run.settings["network"], run.results["steps"]), {})
-            scores[run.settings["learning_rate"]] = percent(run.results["val_top1"][-1], 1)
-    tried = sorted({rate for scores in found.values() for rate in scores})
-    rows = [
-        [f"`{network}`", f"{steps:,}", *(scores.get(rate, "") for rate in tried)]
-        for (network, steps), scores in found.items()
-    ]
-    return Table("", ["Network", "Steps", *(f"Rate {rate:g}" for rate in tried)], rows)
-
-
 def pose() -> Table:
     """The laptop Hourglass."""
     table = pose_report.summary(SavedRun("", {}, measurement("pose_quick"), [], {}))
@@ -160,61 +135,9 @@ def anytime() -> Table:
     return Table("", [*header, "Seconds", "Speed", "Saved as time"], rows)
 
 
-def job_sizes() -> Table:
-    """What `max_drop` saves as the job grows."""
-    rows = [
-        [f"{row['size']:,}", f"{row['sample']:,}", f"{row['saving']:.2f}", percent(row["changed"])]
-        for row in measurement("shipped")["by_job_size"]
-        if row["max_drop"] == 0.01
-    ]
-    return Table("", ["Images in a job", "Sample", "Times less work", "Changed (%)"], rows)
-
-
-def files() -> Table:
-    """Two commands on folders of two sizes."""
-    rows = [
-        [
-            f"`fbjax {name}`",
-            f"{row['files']:,}",
-            f"{row[name]['seconds']:.1f}",
-            f"{row[name]['peak_bytes'] / 1e9:.2f}",
-        ]
-        for name in ("predict", "evaluate")
-        for row in measurement("shipped")["files"]
-    ]
-    return Table("", ["Command", "Files", "Seconds", "Peak GB"], rows)
-
-
-def start_up() -> Table:
-    """Whole processes, with warm caches."""
-    seconds = measurement("shipped")["start_up_seconds"]
-    commands = {
-        "import": 'python -c "import jax, flax"',
-        "predict": "fbjax predict --model=cifar100 photo.jpg",
-        "help": "fbjax --help",
-    }
-    return Table(
-        "", ["Command", "Seconds"], [[f"`{commands[k]}`", f"{x:.2f}"] for k, x in seconds.items()]
-    )
-
-
 def speed(name: str = "speed") -> Table:
     """Against PyTorch."""
     return speed_benchmark.table(measurement(name))
-
-
-def iterations() -> Table:
-    """Time and memory against the number of iterations."""
-    rows = [
-        [
-            row["iterations"],
-            "Yes" if row["remat"] else "No",
-            f"{row['seconds']:.2f}",
-            f"{row['peak_bytes'] / 1e9:.2f}",
-        ]
-        for row in measurement("iterations")
-    ]
-    return Table("", ["Iterations", "`--remat`", "Seconds a step", "Peak GB"], rows)
 
 
 def sorters() -> Table:
@@ -225,11 +148,6 @@ def sorters() -> Table:
         shares = [percent(run["accuracy_by_length"][length]) for length in ("10", "12", "15", "20")]
         rows.append([f"`{name}`", f"{run['train_seconds'] + run['compile_seconds']:.0f}", *shares])
     return Table("", ["Preset", "Seconds", "Length 10", "12", "15", "20"], rows)
-
-
-def _spread(values: list[float], form: str) -> str:
-    middle = format(statistics.median(values), form)
-    return f"{middle} ({min(values):{form}} to {max(values):{form}})" if values[1:] else middle
 
 
 def _sorting_runs(*studies: str) -> Iterator[list[SavedRun]]:
@@ -263,57 +181,8 @@ def sorting_study() -> Table:
             statistics.mean(statistics.mean(run.curve(key)[1]) for run in runs)
             for key in ("gradient", "gradient_deviation")
         )
-        rows.append(
-            [
-                f"`{runs[0].name}`",
-                _spread([run.results["steps"] for run in runs], ",.0f"),
-                *(
-                    percent(statistics.mean(x[str(n)] for x in shares), 1)
-                    for n in (length, length + 1)
-                ),
-                *(f"{1e4 * x:.1f}" for x in gradient),
-            ]
-        )
-    header = ["Run", "Updates", "Sorted (%)", "One longer (%)", "Gradient", "Its deviation"]
-    return Table("", header, rows)
-
-
-def reward() -> Table:
-    """`sort_reward`, over its seeds."""
-    results = [run.results for run in recorded("sorting_small", "sort_reward")]
-    steps = (
-        [x[key]["20"] for x in results] for key in ("steps_by_length", "reference_steps_by_length")
-    )
-    row = [
-        _spread([x["train_seconds"] for x in results], ".0f"),
-        percent(min(x["accuracy_by_length"][length] for x in results for length in ("10", "20"))),
-        *(_spread(means, ".0f") for means in steps),
-    ]
-    header = ["Seconds", "Least sorted, at 10 and 20 (%)", "Mean steps at 20", "The reference's"]
-    return Table("", header, [row])
-
-
-def reuse() -> Table:
-    """Addition with the sorter's pointer operators and without, over the seeds."""
-    rows = []
-    for name in suite("addition").runs:
-        results = [run.results for run in recorded("addition_small", name)]
-        proved = sum(not any(each["mistakes"].values()) for each in results)
-        updates, seconds = ([each[key] for each in results] for key in ("steps", "train_seconds"))
-        costs = _spread(updates, ",.0f"), _spread(seconds, ".1f")
-        rows.append([f"`{name}`", f"{proved} of {len(results)}", *costs])
-    return Table("", ["Preset", "Proved", "Updates", "Seconds"], rows)
-
-
-def sorter_speed() -> Table:
-    """The shipped sorter, as the list doubles."""
-    rows = [
-        [
-            f"{row['length']:,}",
-            f"{row['steps']:,}",
-            f"{row['seconds']:.2f}",
-            f"{1e6 * row['seconds'] / row['steps']:.2f}",
-        ]
-        for row in measurement("sorter_speed")["lists"]
-    ]
-    return Table("", ["Digits", "Steps", "Seconds", "Microseconds a step"], rows)
+        longer = statistics.mean(x[str(length + 1)] for x in shares)
+        updates = statistics.median(run.results["steps"] for run in runs)
+        size = "±".join(f"{1e4 * x:.1f}" for x in gradient)
+        rows.append([f"`{runs[0].name}`", f"{updates:,.0f}", percent(longer, 1), size])
+    return Table("", ["Run", "Median updates", "Sorted if one longer (%)", "Gradient"], rows)
