@@ -23,7 +23,7 @@ def _show_sorter() -> None:
     digits = [3, 9, 5, 4]
     print(f"\nThe shipped sorter, on {digits}:")
     for move in fbjax.load("sorter").trace(digits):
-        print(" ", describe_move(move))
+        print(" ", *describe_move(move))
 
 
 def main(arguments: list[str]) -> None:

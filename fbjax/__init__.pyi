@@ -29,9 +29,12 @@ from .modular.addition.adder import Adder as Adder
 from .modular.addition.trainer import AdderSettings as AdderSettings
 from .modular.addition.trainer import train_adder as train_adder
 from .modular.agent import Agent as Agent
+from .modular.agent import AgentStep as AgentStep
 from .modular.agent import Controller as Controller
 from .modular.agent import Operator as Operator
 from .modular.agent import Run as Run
+from .modular.integers.models import Comparer as Comparer
+from .modular.integers.models import IntegerSorter as IntegerSorter
 from .modular.problem import LearnedController as LearnedController
 from .modular.problem import LearnedOperator as LearnedOperator
 from .modular.problem import Problem as Problem

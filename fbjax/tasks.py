@@ -10,6 +10,7 @@ import flax.linen as nn
 from fbjax.classification.classifier import Classifier
 from fbjax.errors import StorageError, require
 from fbjax.modular.addition.adder import Adder
+from fbjax.modular.integers.models import Comparer, IntegerSorter
 from fbjax.modular.problem import Problem
 from fbjax.modular.sorting.sorter import Sorter
 from fbjax.modular.trained import TrainedAgent
@@ -21,14 +22,14 @@ from fbjax.storage.models import Model, read_model
 if TYPE_CHECKING:
     from fbjax.report.page import Section
 
-# A task's name, its model, and its section of the report, which is named because it is slow to
+# A task's name, its models, and its section of the report, which is named because it is slow to
 # import.
-_TASKS: dict[str, tuple[type[Model], str]] = {
-    "classification": (Classifier, "fbjax.classification.report.section"),
-    "pose": (PoseEstimator, "fbjax.pose.report"),
-    "sorting": (Sorter, "fbjax.modular.report"),
-    "addition": (Adder, "fbjax.modular.report"),
-    "agent": (TrainedAgent, "fbjax.modular.report"),
+_TASKS: dict[str, tuple[list[type[Model]], str]] = {
+    "classification": ([Classifier], "fbjax.classification.report.section"),
+    "pose": ([PoseEstimator], "fbjax.pose.report"),
+    "sorting": ([Sorter, IntegerSorter], "fbjax.modular.report"),
+    "addition": ([Adder], "fbjax.modular.report"),
+    "agent": ([TrainedAgent, Comparer], "fbjax.modular.report"),
 }
 
 
@@ -37,13 +38,15 @@ def load(model: Literal["cifar100", "imagenet"]) -> Classifier: ...
 @overload
 def load(model: Literal["sorter"]) -> Sorter: ...
 @overload
+def load(model: Literal["integer_sorter"]) -> IntegerSorter: ...
+@overload
 def load(model: str | Path, *, network: nn.Module) -> Classifier: ...
 @overload
 def load(model: str | Path, *, problem: Problem) -> TrainedAgent: ...
 @overload
 def load(
     model: str | Path, *, network: None = None
-) -> Classifier | PoseEstimator | Sorter | Adder: ...
+) -> Classifier | PoseEstimator | Sorter | IntegerSorter | Comparer | Adder: ...
 def load(
     model: str | Path, *, network: nn.Module | None = None, problem: Problem | None = None
 ) -> Any:
@@ -55,11 +58,11 @@ def load(
       problem: If `train_agent` trained it, that problem again.
 
     Returns:
-      A `Classifier`, a `PoseEstimator`, a `Sorter`, an `Adder` or a `TrainedAgent`.
+      A `Classifier`, a `PoseEstimator`, or a `TrainedAgent` such as a `Sorter`.
     """
     require(network is None or problem is None, "Give a network or a problem, and not both.")
     bundle, folder = read_model(model, None if problem is None else TrainedAgent)
-    for kind, _ in _TASKS.values():
+    for kind in (kind for kinds, _ in _TASKS.values() for kind in kinds):
         if bundle.description["kind"] == kind.KIND:
             return kind._restore(bundle, folder, network if problem is None else problem)
     raise StorageError(f"{folder} is not a model that this fbjax knows.")

@@ -77,13 +77,17 @@ def test_only_the_networks_folder_names_a_family():
             assert not modules & {name[2] for name in names}, path
 
 
-def test_sorting_and_addition_are_taught_through_public_names():
-    shared = {"Perceptron", "pointer_operator", "everything", "record_one"}  # None of them trains.
-    for problem in ("sorting", "addition"):
+def test_the_built_in_problems_are_taught_through_public_names():
+    shared = {"Perceptron", "pointer_operator", "inner_bundle", "inner_folder"}  # None trains.
+    for problem in ("sorting", "addition", "integers"):
         for path in (PACKAGE / "modular" / problem).glob("*.py"):
             for name in imported_by(path):
                 assert name[:2] != ["fbjax", "training"], path
-                if name[:2] == ["fbjax", "modular"] and name[2] != problem:
+                if name[:2] == ["fbjax", "modular"] and name[2] not in (
+                    problem,
+                    "whole_numbers",
+                    "integers",
+                ):
                     assert name[-1] in {*fbjax.__all__, *shared}, path
 
 

@@ -5,7 +5,7 @@ Usage: fbjax predict [--model=M] FILE_OR_FOLDER...
 Examples:
   fbjax predict photo.jpg clip.mp4
   fbjax predict --model=runs/mine --max_drop=0.01 --sort_into=sorted new_photos
-  fbjax predict --model=sorter --trace 3 9 5 4
+  fbjax predict --model=integer_sorter --trace 12 -7 300
 """
 
 import os
@@ -49,10 +49,8 @@ def main(arguments: list[str]) -> int:
     if not isinstance(model, fbjax.Classifier):
         for name in (*options, "top", "csv", "precision", "sort_into", "show"):
             require(not values[name].present, f"--{name} is for classifiers only.")
-    if isinstance(model, fbjax.Sorter):
-        return agent_predictions.sort(model, inputs, values)
-    if isinstance(model, fbjax.Adder):
-        return agent_predictions.add(model, inputs, values)
+    if isinstance(model, fbjax.TrainedAgent):
+        return agent_predictions.run(model, inputs, values)
     require(inputs, "Name at least one image file or folder.")
     if isinstance(model, fbjax.PoseEstimator):
         return predictions.find_joints(model, inputs, values)

@@ -57,6 +57,19 @@ class Operator:
         return self.attempt(representation)[0]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AgentOperator(Operator):
+    """A whole agent as an operator. Its function gives the last representation, and `halted`.
+
+    Attributes:
+      model: The `TrainedAgent`, if it is one. A larger model saves and proves it.
+    """
+
+    agent: "Agent"
+    step_limit: int
+    model: Any = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Controller:
     """A digestor and a policy.
@@ -119,6 +132,14 @@ class Run(NamedTuple):
         if causes:
             raise NotHaltedError(f"{' '.join(causes)} So there is no result.")
         return self.representations
+
+
+class AgentStep(NamedTuple):
+    """An action's name, the representation after it, and the steps of an agent that it ran."""
+
+    action: str
+    representation: Representation
+    inner: list["AgentStep"]
 
 
 class _RolloutState(NamedTuple):
@@ -237,17 +258,20 @@ class Agent:
         require_unforked()
         return self._jitted_run(representations, step_limit, record)
 
+    def _start(self, representation: Representation) -> _RolloutState:
+        flags = jnp.array(True), jnp.array(False)
+        return _RolloutState(representation, self.controller.memory, *flags, jnp.int32(0))
+
+    def _loop(self, representation: Representation, limit: Any) -> tuple[_RolloutState, Any]:
+        return lax.while_loop(
+            lambda pair: pair[0].running & (pair[0].steps < limit),
+            lambda pair: self._step(pair[0], self._apply_in_place),
+            (self._start(representation), jnp.int32(0)),
+        )
+
     @functools.cached_property
     def _jitted_solve(self) -> Any:
-        def solve(representation: Representation, limit: jax.Array) -> tuple:
-            start = representation, self.controller.memory, True, False, jnp.int32(0)
-            return lax.while_loop(
-                lambda pair: pair[0].running & (pair[0].steps < limit),
-                lambda pair: self._step(pair[0], self._apply_in_place),
-                (_RolloutState(*start), 0),  # type: ignore[arg-type]
-            )
-
-        return jax.jit(solve)
+        return jax.jit(self._loop)
 
     def solve(self, representation: Representation, step_limit: int) -> Representation:
         """The result of one problem, or a `NotHaltedError`.
@@ -269,21 +293,54 @@ class Agent:
             )
         return last.representation
 
+    @functools.cached_property
+    def _jitted_step(self) -> Any:
+        return jax.jit(functools.partial(self._step, apply=self.apply))
+
+    def trace(self, representation: Representation, step_limit: int) -> list[AgentStep]:
+        """Each step on one problem, as NumPy arrays. It ends in 'EOP' if the agent halts."""
+        require_unforked()
+        state, steps = self._start(jax.tree.map(jnp.asarray, representation)), list[AgentStep]()
+        while state.running and len(steps) < step_limit:
+            before, (state, action) = state.representation, self._jitted_step(state)
+            operator, inner = self.operators.get(name := self.actions[action]), []
+            if isinstance(operator, AgentOperator):
+                inner = operator.agent.trace(operator.select(before), operator.step_limit)
+            steps.append(AgentStep(name, jax.device_get(state.representation), inner))
+        return steps
+
     def as_operator(
         self,
         step_limit: int,
         select: Callable[[Representation], Any] = everything,
         update: Callable[[Representation, Any], Representation] = replace,
-    ) -> Operator:
+    ) -> AgentOperator:
         """Wraps this agent for use in another. If it has no result, the operator fails."""
-        return Operator(
-            lambda problem: _first(self.run(_repeated(problem, 1), step_limit)),
+        require(step_limit >= 1, f"step_limit must be at least 1, not {step_limit}.")
+
+        def function(problem: Representation) -> tuple[Representation, jax.Array]:
+            return _first(self.run(_repeated(problem, 1), step_limit)[:2])
+
+        return AgentOperator(
+            function,
             select,
-            lambda outer, run: update(outer, run.representations),
-            lambda run: run.halted,
+            lambda outer, result: update(outer, result[0]),
+            lambda result: result[1],
+            agent=self,
+            step_limit=step_limit,
         )
 
 
-def record_one(agent: Agent, representation: Representation, step_limit: int, record: Any) -> Run:
-    """`Agent.run` on one problem, as NumPy arrays without the batch axis."""
-    return _first(jax.device_get(agent.run(_repeated(representation, 1), step_limit, record)))
+def frozen_function(agent: Agent, step_limit: int) -> Callable[[Representation], tuple]:
+    """The function of `as_operator`, for weights that take no gradient.
+
+    It stops when the agent does, and not at the limit. Only a gradient needs the slower scan.
+    """
+
+    @jax.custom_jvp
+    def function(problem: Representation) -> tuple[Representation, jax.Array]:
+        last, _ = agent._loop(problem, min(step_limit, 2**31 - 1))
+        return last.representation, last.halted
+
+    function.defjvp(functools.partial(jax.jvp, agent.as_operator(step_limit).function))
+    return function

@@ -13,7 +13,15 @@ import jax
 import jax.numpy as jnp
 
 from fbjax.errors import require
-from fbjax.modular.agent import Agent, Controller, Operator, Representation, everything, replace
+from fbjax.modular.agent import (
+    Agent,
+    AgentOperator,
+    Controller,
+    Operator,
+    Representation,
+    everything,
+    replace,
+)
 
 CONTROLLER = "controller"
 MONOLITHIC = "monolithic"
@@ -153,7 +161,8 @@ class Problem:
     """A kind of problem, and the agent that is to learn it. An action is an operator's index.
 
     Attributes:
-      operators: By name. An ordinary `Operator` is used as it is.
+      operators: By name. An ordinary `Operator` is used as it is, and so is the `as_operator` of a
+        trained agent.
       controller: An ordinary `Controller` is used as it is.
       sample: `(key, length, room)` to the representation of a random problem. `length` is traced,
         from 2 to `room`. `room` is a Python int, so make the arrays' shapes from that.
@@ -212,6 +221,12 @@ class Problem:
         """The parts that have weights, by name. The controller is last."""
         parts = {**self.operators, CONTROLLER: self.controller}.items()
         return {k: x for k, x in parts if isinstance(x, LearnedOperator | LearnedController)}
+
+    @property
+    def inner(self) -> dict[str, Any]:
+        """The trained agents among the operators, by name."""
+        operators = self.operators.items()
+        return {k: x.model for k, x in operators if isinstance(x, AgentOperator) and x.model}
 
     def initial_params(self, module: str, key: jax.Array, room: int = 2) -> Any:
         """One module's untrained weights."""

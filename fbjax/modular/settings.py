@@ -53,7 +53,9 @@ class AgentSettings(RunSettings):
         "In the modular regime, steps after `tolerance` is met, as the rate falls to zero.",
         at_least=0,
     )
-    time_limit: float = setting(3600.0, "Seconds after which a run gives up.", at_least=0)
+    time_limit: float = setting(
+        3600.0, "Seconds after which a run gives up. A larger one resumes it.", at_least=0
+    )
     init_from: str = setting("", "An agent whose modules are kept, but for those in `modules`.")
     modules: tuple[str, ...] = setting((), "The modules to train; by default, all.")
     from_reward: bool = setting(False, "Teach the controller by reward, and not by a reference.")

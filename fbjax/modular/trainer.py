@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,12 @@ from fbjax.modular.learner import Learner, new_learner, update_learner
 from fbjax.modular.problem import CONTROLLER, MONOLITHIC, LearnedController, Problem
 from fbjax.modular.settings import AgentSettings
 from fbjax.modular.trained import TrainedAgent, read_modules
+from fbjax.paths import local_path
 from fbjax.storage.arrays import checksum
 from fbjax.storage.models import read_model
+from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress
+from fbjax.training.run_folder import INNER, check_settings
 from fbjax.training.task import Task
 from fbjax.training.workflow import run_task
 
@@ -67,6 +70,9 @@ class AgentTask(Task):
         check_problem(self.problem, settings, self.trained)
         self.frozen = self._read_frozen()
         self.facts = {"checksum of init_from": self.fingerprint}
+        for name, inner in problem.inner.items():
+            self.fingerprint += inner.weights_checksum
+            self.facts[f"checksum of the agent {name}"] = inner.weights_checksum
         if settings.TASK == AgentSettings.TASK:  # A built-in problem follows from its settings.
             self._record_problem()
         self._given = problem
@@ -92,7 +98,7 @@ class AgentTask(Task):
             return {}
         bundle, folder = read_model(self.settings.init_from)
         require(bundle.parts, f"{self.settings.init_from} is not a modular agent.")
-        if not kept:
+        if not kept and not self.problem.inner:
             _log.warning("Warning: init_from has no effect, as `modules` trains all from scratch.")
         self.fingerprint = checksum({k: dict(x.arrays) for k, x in bundle.parts.items()})
         return read_modules(self.problem, kept, bundle, folder)
@@ -115,7 +121,15 @@ class AgentTask(Task):
     def batches(self, start: int) -> Iterator[tuple[()]]:
         return itertools.repeat(())  # Problems are made on the device.
 
+    def goes_on(self, results: Mapping[str, Any]) -> bool:
+        return self._has_more_time(results["outcome"], results["train_seconds"])
+
+    def _has_more_time(self, outcome: str | None, seconds: float) -> bool:
+        return outcome == "time limit" and seconds < self.settings.time_limit
+
     def stage(self, progress: Progress) -> tuple[str, ...] | None:
+        if self._has_more_time(progress.notes.get("outcome"), progress.seconds):
+            del progress.notes["outcome"]
         if "outcome" in progress.notes or (self.steps and progress.step >= self.steps):
             return None
         return self._active(progress)
@@ -188,7 +202,7 @@ class AgentTask(Task):
         problem, params = self._given, jax.device_get(_params(state))
         model = (problem.model or TrainedAgent)(problem, self.settings.lessons.length, params)
         outcome = progress.notes.get("outcome", "step limit")
-        provable = all(module.cases is not None for module in self.problem.modules.values())
+        provable = not (model.unprovable or self.settings.from_reward)
         compared = self.settings.from_reward and bool(problem.reference)
         return FittedAgent(model, self._evaluator, outcome, provable, compared)
 
@@ -199,3 +213,9 @@ class AgentTask(Task):
 def train_agent(settings: AgentSettings, problem: Problem, workdir: str | Path) -> dict[str, Any]:
     """Trains or resumes, tests on fresh problems, fills `workdir` and returns the results."""
     return run_task(AgentTask(settings, problem), workdir, report)
+
+
+def inner_folder(settings: AgentSettings, workdir: str | Path, name: str) -> Path:
+    """Where to train an agent that this run will be built from, if `workdir` is free for it."""
+    sharding.on_primary(check_settings, folder := local_path(workdir), settings)
+    return folder / INNER / name

@@ -26,8 +26,9 @@ from fbjax.training.task import Task
 _log = logging.getLogger(__name__)
 _SETTINGS = "settings.json"
 _REMEDY = "Choose another --workdir"
-# These may change between starts. A model that is read may move, and its fingerprint is checked.
-_FREE = ("checkpoint_every", "init_from", "order_by")
+INNER = "inner"  # Holds the runs that this one is built from, which come before its settings.
+_PATHS = ("init_from", "order_by")  # A model that is read may move. Its fingerprint is checked.
+_FREE = ("checkpoint_every", "time_limit", *_PATHS)  # These may change between starts.
 
 
 def _entries(folder: Path) -> set[str]:
@@ -42,7 +43,7 @@ def read_record(folder: Path, task: str) -> dict[str, Any] | None:
 
     It is None while there is nothing to lose, as after running out of memory at the first step.
     """
-    if _SETTINGS not in (entries := _entries(folder)):
+    if _SETTINGS not in (entries := _entries(folder) - {INNER}):
         if entries:
             raise StorageError(f"{folder} is not empty, and is not an fbjax run. {_REMEDY}.")
         return None
@@ -86,13 +87,13 @@ def _other_data(folder: Path, task: Task, change: str) -> StorageError:
     return StorageError(f"{folder} holds a run on other data: {change}. {remedy}")
 
 
-def _has_begun(folder: Path, task: Task) -> bool:
+def _record_of_same_run(folder: Path, task: Task) -> dict[str, Any] | None:
     """Refuses a folder that holds anything but this run."""
     saved = check_settings(folder, task.settings, task.settings_overrides)
     if saved and saved["data"] != task.fingerprint:
         change = _what_changed(saved["facts"], task.facts, saved["data"], task.fingerprint)
         raise _other_data(folder, task, change)
-    return bool(saved)
+    return saved
 
 
 def check_splits(folder: Path, task: Task) -> None:
@@ -133,7 +134,7 @@ def _require_newest_on_primary(folder: Path) -> None:
 
 
 def _require_alike(described: dict[str, Any], data: str) -> None:
-    settings = (item for item in flatten(described).items() if item[0] not in _FREE[1:])
+    settings = (item for item in flatten(described).items() if item[0] not in _PATHS)
     own = ascii([data, *settings])
     if sharding.on_any_host(own != sharding.value_of_primary(own)):
         raise SettingsError("The hosts differ in their settings or data. Give each the same.")
@@ -148,13 +149,14 @@ def own_folder(folder: Path, task: Task) -> Iterator[None]:
     with contextlib.ExitStack() as held:
 
         def claim() -> None:
-            _has_begun(folder, task)  # Before the lock, which is a file in the folder.
+            _record_of_same_run(folder, task)  # Before the lock, which is a file in the folder.
             busy = f"Another run is writing to {folder}. Stop it, or choose another --workdir."
             held.enter_context(locked(folder / RUN_LOCK, busy))
             put_back(folder / "model")
             for abandoned in folder.glob(SCRATCH):
                 shutil.rmtree(abandoned, ignore_errors=True)
-            if not _has_begun(folder, task):  # Another run may have claimed it meanwhile.
+            saved = _record_of_same_run(folder, task)  # Another may have claimed it meanwhile.
+            if not saved or saved["settings"].get("time_limit") != described.get("time_limit"):
                 record = {"task": task.settings.TASK, "settings": described}
                 record |= {"data": task.fingerprint, "facts": task.facts}
                 write_json(folder / _SETTINGS, record)
@@ -169,7 +171,7 @@ def is_finished(folder: Path, task: Task) -> bool:
         return False
     resumable = saved_checkpoints(folder / "checkpoints")
     try:
-        read_json(folder / "results.json")
+        results = read_json(folder / "results.json")
         SavedRun.read(folder)
         if resumable:  # Otherwise the model may have been moved out, and the rest tidied away.
             _open_model(folder, task)
@@ -181,7 +183,7 @@ def is_finished(folder: Path, task: Task) -> bool:
             ) from error
         _log.warning("Warning: %s Finishing the run from its checkpoint.", error)
         return False
-    return True
+    return not (resumable and task.goes_on(results))
 
 
 def _open_model(folder: Path, task: Task) -> Model:

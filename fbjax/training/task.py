@@ -51,6 +51,10 @@ class Task(abc.ABC):
         """Whether a run of this format version held out the same part of the data."""
         return True
 
+    def goes_on(self, results: Mapping[str, Any]) -> bool:
+        """Whether a run that ended with these results has since been given more time."""
+        return False
+
     @abc.abstractmethod
     def initial_state(self, key: jax.Array) -> Any:
         """Every array that a checkpoint must hold."""

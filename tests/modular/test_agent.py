@@ -104,3 +104,10 @@ def test_solve_gives_one_result_or_says_why_there_is_none():
     triple = Operator(lambda n: 3 * n + 1, succeeded=lambda n: n < 99)
     with pytest.raises(fbjax.NotHaltedError, match="'triple' failed at step 2"):
         Agent(dict(COLLATZ.operators, triple=triple), COLLATZ.controller).solve(jnp.array(82), 2)
+
+
+def test_a_trace_names_each_action_and_nests_an_inner_agents():
+    outer = Agent({"descend": COLLATZ.as_operator(20)}, choosing(lambda n: jnp.int32(n == 1), 2))
+    inner = [("halve", 2, []), ("halve", 1, []), ("EOP", 1, [])]
+    assert outer.trace(4, 9) == [("descend", 1, inner), ("EOP", 1, [])]
+    assert COLLATZ.trace(4, 2) == inner[:2]

@@ -70,7 +70,7 @@ def test_anything_but_digits_is_refused(values):
 
 
 def test_a_list_past_the_limit_is_refused():
-    with pytest.raises(fbjax.DataError, match="2,000 digits, and the list has 2,001"):
+    with pytest.raises(fbjax.DataError, match="2,000 numbers, and the list has more"):
         SORTER.sort([0] * 2001)
 
 

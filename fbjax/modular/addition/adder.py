@@ -1,21 +1,18 @@
 """A trained modular agent that adds whole numbers."""
 
-import numbers
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fbjax.errors import DataError, require
 from fbjax.forks import require_unforked
 from fbjax.modular.addition.problem import BLANK, Board, addition_problem, most_steps
-from fbjax.modular.agent import everything, record_one
 from fbjax.modular.trained import TrainedAgent
+from fbjax.modular.whole_numbers import LONGEST, digits_of, whole_number
 from fbjax.storage.bundles import Bundle
 
-LONGEST = 4000  # Python will not print an int of over 4,300 digits.
 _LONGEST_TRACE = 100
 
 
@@ -30,15 +27,9 @@ class Move(NamedTuple):
 
 
 def _digits(value: Any, longest: int) -> list[int]:
-    if isinstance(value, np.ndarray | jax.Array) and not value.shape:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise DataError(f"An adder takes whole numbers, not {value!r:.40}.")
-    if value < 0:
+    if (value := whole_number(value, "An adder")) < 0:
         raise DataError("An adder takes no negative numbers.")
-    if int(value) >= 10**longest:
-        raise DataError(f"The limit here is {longest:,} digits, and a number has more.")
-    return [int(digit) for digit in reversed(str(int(value)))]
+    return digits_of(value, longest)[::-1]
 
 
 def _start(operands: tuple[int, int], longest: int) -> tuple[Board, int]:
@@ -63,14 +54,10 @@ class Adder(TrainedAgent):
         """The sum of two non-negative integers, of up to 4,000 digits each."""
         return _number(np.asarray(self.agent.solve(*_start((a, b), LONGEST)).upper))
 
-    def trace(self, a: int, b: int) -> list[Move]:
+    def trace(self, a: int, b: int) -> list[Move]:  # type: ignore[override]
         """Each step that `add` takes, for up to 100 digits. It ends in 'EOP' if the agent halts."""
-        run = record_one(self.agent, *_start((a, b), _LONGEST_TRACE), everything)
-        steps = zip(range(run.steps), run.actions, *run.records, strict=False)
-        return [
-            Move(self.agent.actions[action], _number(upper), *map(int, state))
-            for _, action, upper, _, *state in steps
-        ]
+        steps = self.agent.trace(*_start((a, b), _LONGEST_TRACE))
+        return [Move(action, _number(x.upper), *map(int, x[2:])) for action, x, _ in steps]
 
     @classmethod
     def _restore(cls, bundle: Bundle, folder: Path, code: Any) -> "Adder":

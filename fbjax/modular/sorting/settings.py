@@ -16,8 +16,8 @@ class Lessons(Curriculum):
 
     design: str = setting(
         "paper",
-        "LSTMs over the whole list, or networks at the pointers.",
-        choices=("paper", "local"),
+        "LSTMs over the whole list, networks at the pointers, or a merge sort over a comparer.",
+        choices=("paper", "local", "integers"),
     )
     goal: str = setting("sort", "What the controller learns to do.", choices=reference.GOALS)
     noise: float = setting(0.4, "Eq. 1's bound on the input noise.", at_least=0, at_most=0.49)
@@ -37,14 +37,18 @@ class SorterSettings(AgentSettings):
         super().__post_init__()
         require(self.modules, "modules needs at least one name.")
         object.__setattr__(self, "modules", tuple(m for m in MODULES if m in self.modules))
+        if self.lessons.design == "integers":
+            require(self.lessons.goal == "sort", "The design integers needs goal=sort.")
+            require("controller" in self.modules, "The design integers trains a controller.")
+            object.__setattr__(self, "modules", ("controller",))
         require(
-            self.init_from or self.modules == MODULES,
+            self.init_from or self.modules == MODULES or self.lessons.design == "integers",
             "Training only some modules needs init_from, a sorter that has the others.",
         )
         require(
             self.lessons.design == "paper"
             or (self.regime != "monolithic" and not self.lessons.noise),
-            "The local design rounds its tape, so it needs noise=0 and cannot train end to end.",
+            "This design rounds its tape, so it needs noise=0 and cannot train end to end.",
         )
         require(
             not self.from_reward or (self.lessons.design, self.lessons.goal) == ("local", "sort"),

@@ -3,29 +3,27 @@
 import dataclasses
 import functools
 import logging
-import numbers
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fbjax.errors import DataError, require
 from fbjax.forks import require_unforked
-from fbjax.modular.agent import Agent, everything, record_one
+from fbjax.modular.agent import Agent
 from fbjax.modular.problem import Problem
 from fbjax.modular.sorting import local, recurrent
 from fbjax.modular.sorting.reference import most_steps
 from fbjax.modular.sorting.settings import MODULES, Lessons
 from fbjax.modular.sorting.tape import DIGITS, Cells, Tape
 from fbjax.modular.trained import TrainedAgent
+from fbjax.modular.whole_numbers import whole_numbers
 from fbjax.storage.bundles import Bundle, DamagedError
 
 _log = logging.getLogger(__name__)
 _LONGEST_TRACE = 100
-_RECORD = {"local": everything, "paper": Tape.read}
 
 
 class Move(NamedTuple):
@@ -38,19 +36,14 @@ class Move(NamedTuple):
 
 
 def _digits(values: Iterable[int], longest: int) -> list[int]:
-    if not isinstance(values, Iterable):
-        raise DataError(f"A sorter takes a list of digits, not {values!r}.")
-    values = values.tolist() if isinstance(values, np.ndarray | jax.Array) else list(values)
-    for value in values:
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, numbers.Integral)
-            or value not in range(DIGITS)
-        ):
-            raise DataError(f"A sorter takes whole numbers from 0 to 9, not {value!r}.")
-    if len(values) > longest:
-        raise DataError(f"The limit here is {longest:,} digits, and the list has {len(values):,}.")
-    return list(map(int, values))
+    digits = whole_numbers(values, longest, "A sorter")
+    for place, digit in enumerate(digits, 1):
+        if digit not in range(DIGITS):
+            raise DataError(
+                f"A sorter takes whole numbers from 0 to 9, and number {place} is not. The model "
+                "integer_sorter takes any."
+            )
+    return digits
 
 
 def sorting_problem(lessons: Lessons) -> Problem:
@@ -112,17 +105,16 @@ class Sorter(TrainedAgent):
         require(self.goal == "sort", f"This agent was trained to {self.goal}. Call `run`.")
         return self.run(values)
 
-    def trace(self, values: Iterable[int]) -> list[Move]:
+    def trace(self, values: Iterable[int]) -> list[Move]:  # type: ignore[override]
         """Each step that `run` takes, for up to 100 digits. It ends in 'EOP' if the agent halts."""
         digits = _digits(values, min(self.max_length, _LONGEST_TRACE))
         if len(digits) < 2:
             return []
-        run = record_one(self._agent, *self._start(digits), _RECORD[self.design])
-        steps = zip(range(run.steps), run.actions, *run.records, strict=False)
-        return [
-            Move(self._agent.actions[action], cells[: len(digits)].tolist(), int(a), int(b))
-            for _, action, cells, a, b in steps
-        ]
+        moves = []
+        for action, after, _ in self._agent.trace(*self._start(digits)):
+            cells, a, b = after if self.design == "local" else after.read()
+            moves.append(Move(action, cells[: len(digits)].tolist(), int(a), int(b)))
+        return moves
 
     def count_mistakes(self) -> dict[str, int]:
         """Tries each module on every possible input. All zeros proves it right at any length.
