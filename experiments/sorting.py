@@ -1,4 +1,4 @@
-"""Trains a modular network to sort digits, tests it on fresh lists and writes a report.
+"""Trains a modular network to sort, tests it on fresh lists and writes a report.
 
 python -m experiments.sorting --workdir=runs/sort [--preset=NAME] [--length=N]
 """

@@ -114,6 +114,21 @@ def _early() -> Iterator[tuple[str, Picture]]:
         yield f"early_{key}", classification.against_depth(runs, key, "", label)
 
 
+def _sorter_steps() -> Picture:
+    def line(label: str, rows: list[dict], style: dict, inner: bool = False) -> Line:
+        steps = [x["steps"] + inner * x["inner_steps"] for x in rows]
+        return Line(label, [x["length"] for x in rows], steps, style)
+
+    found, thin = measurement("sorter_speed"), {"linewidth": 0.9, "marker": None}
+    lines = [line("sorter: selection sort, on digits", found["sorter"], {})]
+    for rows in found["integer_sorter"].values():
+        lines.append(line("integer_sorter, on five kinds of list", rows, thin))
+        lines.append(line("The same, with its comparer's steps", rows, thin, inner=True))
+    n = np.geomspace(10, 10_000)
+    lines.append(Line("n log₂ n", n, n * np.log2(n), {"color": "black", "linestyle": ":"}))
+    return line_chart("", lines, "Length of the list, n", "Steps", "xy")
+
+
 def _sorting() -> Iterator[tuple[str, Picture]]:
     def runs(*names: str) -> list:
         return recorded("sorting_medium", *names)
@@ -144,4 +159,5 @@ def pictures() -> Iterator[tuple[str, Picture]]:
     yield "photos", _photos()
     yield "accuracy_against_cost", _accuracy_against_cost()
     yield from _early()
+    yield "sorting_steps", _sorter_steps()
     yield from _sorting()

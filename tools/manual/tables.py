@@ -1,7 +1,6 @@
 """The manual's tables."""
 
 import statistics
-from collections.abc import Iterator
 
 from benchmarks import speed as speed_benchmark
 from fbjax.pose import report as pose_report
@@ -150,32 +149,16 @@ def sorters() -> Table:
     return Table("", ["Preset", "Seconds", "Length 10", "12", "15", "20"], rows)
 
 
-def _sorting_runs(*studies: str) -> Iterator[list[SavedRun]]:
-    names = (name for study in studies for name in suite("sorting").runs_of(study, "medium"))
-    return filter(None, (recorded("sorting_medium", name) for name in dict.fromkeys(names)))
-
-
 def _seconds(run: SavedRun) -> str:
     return f"{'' if run.results['converged'] else 'over '}{run.results['train_seconds']:,.0f}"
 
 
-def regimes() -> Table:
-    """Each seed's training time, by length."""
-    times: dict[int, dict[str, str]] = {}
-    for runs in _sorting_runs("regimes"):
-        own = times.setdefault(runs[0].settings["length"], {})
-        own[runs[0].settings["regime"]] = "; ".join(map(_seconds, runs))
-    names = ("modular", "staged", "monolithic")
-    rows = [[length, *(own.get(x, "Not run") for x in names)] for length, own in times.items()]
-    return Table("", ["Length", *(f"Seconds, {name}" for name in names)], rows)
-
-
 def sorting_study() -> Table:
-    """What else each setting of the sorting studies measured, over its seeds."""
+    """What the verdicts on the sorting studies rest on."""
+    names = [f"{regime}{x}" for x in ("", 4, 5) for regime in ("modular", "monolithic")]
     rows = []
-    for runs in _sorting_runs("regimes", "rate", "sampling"):
-        if runs[0].settings["regime"] == "staged":  # No verdict rests on those.
-            continue
+    for name in (*names, "modular_fast", "monolithic_uniform"):
+        runs = recorded("sorting_medium", name)
         length, shares = runs[0].settings["length"], [x.results["accuracy_by_length"] for x in runs]
         gradient = (
             statistics.mean(statistics.mean(run.curve(key)[1]) for run in runs)
@@ -184,5 +167,8 @@ def sorting_study() -> Table:
         longer = statistics.mean(x[str(length + 1)] for x in shares)
         updates = statistics.median(run.results["steps"] for run in runs)
         size = "±".join(f"{1e4 * x:.1f}" for x in gradient)
-        rows.append([f"`{runs[0].name}`", f"{updates:,.0f}", percent(longer, 1), size])
-    return Table("", ["Run", "Median updates", "Sorted if one longer (%)", "Gradient"], rows)
+        seconds = "; ".join(map(_seconds, runs))
+        rows.append([f"`{name}`", seconds, f"{updates:,.0f}", percent(longer, 1), size])
+    return Table(
+        "", ["Run", "Seconds", "Median updates", "Sorted if one longer (%)", "Gradient"], rows
+    )

@@ -19,7 +19,6 @@ def _train_comparer(outer: AgentSettings, folder: Path) -> Comparer:
     settings = AgentSettings(
         seed=outer.seed,
         steps=outer.steps,
-        time_limit=outer.time_limit,
         lessons=Curriculum(length=_DIGITS),
         batch_size=512,
         learning_rate=0.01,

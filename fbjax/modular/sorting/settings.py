@@ -39,6 +39,7 @@ class SorterSettings(AgentSettings):
         object.__setattr__(self, "modules", tuple(m for m in MODULES if m in self.modules))
         if self.lessons.design == "integers":
             require(self.lessons.goal == "sort", "The design integers needs goal=sort.")
+            require(self.lessons.length >= 5, "Shorter lists than length=5 lack some of its cases.")
             require("controller" in self.modules, "The design integers trains a controller.")
             object.__setattr__(self, "modules", ("controller",))
         require(
