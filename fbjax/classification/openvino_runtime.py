@@ -10,7 +10,6 @@ import numpy as np
 
 from fbjax import runtime, trace_cache
 from fbjax.classification.jax_runtime import JaxRuntime
-from fbjax.data.padding import call_padded
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit.runtime import Batch, Costs, Look
 from fbjax.forks import require_unforked
@@ -104,15 +103,19 @@ class OpenVinoRuntime:
     def batch_size(self, iteration: int) -> int:
         return BATCH_SIZE
 
-    def step(self, batch: Batch, iteration: int) -> tuple[list[Any], Look]:
-        def call(padded: Batch) -> list[np.ndarray]:
-            if (key := (iteration, iteration in self.in_int8, len(padded.images))) not in compiled:
-                with _COMPILING:  # Lock, so that only one thread compiles.
-                    compiled[key] = compiled.get(key) or self._compile(*key)
-            return compiled[key]([padded.images, *padded.carry])
-
-        require_unforked()
+    def _call(self, iteration: int, inputs: list[np.ndarray]) -> list[np.ndarray]:
         compiled = self._compiled
-        probabilities, *carry = call_padded(call, batch, (1, BATCH_SIZE))
+        if (key := (iteration, iteration in self.in_int8, len(inputs[0]))) not in compiled:
+            with _COMPILING:  # Lock, so that only one thread compiles.
+                compiled[key] = compiled.get(key) or self._compile(*key)
+        return compiled[key](inputs)
+
+    def step(self, batch: Batch, iteration: int) -> tuple[list[Any], Look]:
+        require_unforked()
+        # Few images reach the dearest look, and padding their batches would double its work.
+        parts = 1 if len(batch.images) == BATCH_SIZE else len(batch.images)
+        inputs = (np.split(np.asarray(x), parts) for x in (batch.images, *batch.carry))
+        outputs = (self._call(iteration, [*part]) for part in zip(*inputs, strict=True))
+        probabilities, *carry = map(np.concatenate, zip(*outputs, strict=True))
         familiarity = carry.pop() if self.knows_unknown else np.ones(len(probabilities), "f")
         return carry, Look(probabilities, familiarity)
