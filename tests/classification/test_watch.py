@@ -5,6 +5,7 @@ import gc
 import io
 import itertools
 import json
+import sys
 import tracemalloc
 
 import numpy as np
@@ -169,6 +170,7 @@ def test_an_endless_camera_is_answered_frame_by_frame_and_nothing_piles_up():
     for count in (200, 1200):
         assert all(x.frame + 1 == given[0] for x in itertools.islice(seen, count))
         gc.collect()
+        sys._clear_type_cache()  # It keeps up to 4,096 names that NumPy and Pillow look up.
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 50_000

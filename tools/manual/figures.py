@@ -126,7 +126,11 @@ def _sorter_steps() -> Picture:
         lines.append(line("The same, with its comparer's steps", rows, thin, inner=True))
     n = np.geomspace(10, 10_000)
     lines.append(Line("n log₂ n", n, n * np.log2(n), {"color": "black", "linestyle": ":"}))
-    return line_chart("", lines, "Length of the list, n", "Steps", "xy")
+    with charts.figure_style():
+        axes = (figure := charts.new_figure(height=3.8)).subplots()
+        charts.draw_lines(axes, lines, "Length of the list, n", "Steps", "xy")
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        return charts.to_picture("", figure)
 
 
 def _sorting() -> Iterator[tuple[str, Picture]]:

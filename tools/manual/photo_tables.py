@@ -23,6 +23,7 @@ def photos(*names: str) -> Table:
         for early in measurement("looks").get(name, {}).get("runs", ()):
             macs, top1, least = (early[f"early_naming_all_{x}"] for x in _OF_EARLY_EXIT)
             found.append([f"`min_confidence={least:.2f}`", giga(macs), percent(top1)])
+        found = [row for row in found if row not in (x[1:] for x in rows)]  # Frozen looks repeat.
         rows += [[f"`{name}`" * (not index), *row] for index, row in enumerate(found)]
     return Table("", ["Run", "Pixels, or option", "G multiply-adds", "Top-1"], rows)
 
@@ -90,8 +91,9 @@ def int8() -> Table:
 def photo_sides() -> Table:
     """From JPEG files to names, beside the peers. The ratios give the other speeds."""
     table = photos_benchmark.sides_table(measurement("photos_speed"))
-    rows = [[f"{name}: {how}", *rest] for name, how, *rest in table.rows if "at a time" not in name]
-    return Table("", [table.header[0], *table.header[2:]], rows)
+    shown = ("peer", "peer, smallest size", "peer, float32", "full pass", "full pass, JAX")
+    rows = [row for row in table.rows if row[0] in shown or row[0].endswith("early exit")]
+    return Table("", table.header, rows)
 
 
 def photo_ratios() -> Table:

@@ -39,10 +39,10 @@ def design() -> Table:
     rows = []
     for run in recorded("design_small", *suite("design").runs):
         results = run.results
-        scores = (", ".join(map(percent, results[key])) for key in ("val_top1", "top1"))
+        scores = ", ".join(map(percent, results["val_top1"]))
         costs = f"{results['macs'][-1] / 1e6:.1f}", f"{results['train_seconds']:.0f}"
-        rows.append([f"`{run.name}`", *costs, *scores])
-    return Table("", ["Run", "M multiply-adds", "Seconds", "Validation top-1", "Test top-1"], rows)
+        rows.append([f"`{run.name}`", *costs, scores])
+    return Table("", ["Run", "M multiply-adds", "Seconds", "Validation top-1"], rows)
 
 
 def presets() -> Table:
@@ -59,12 +59,9 @@ def presets() -> Table:
         run = measurement(name)
         seconds, images = run["train_seconds"] + run["compile_seconds"], run["images"]
         scores = ", ".join(map(percent, run["top1"]))
-        rows.append(
-            [f"`{name}`", f"{images['train']:,}", f"{images['test']:,}", scores, f"{seconds:.0f}"]
-        )
-    return Table(
-        "", ["Run", "Training images", "Test images", "Test top-1 by iteration", "Seconds"], rows
-    )
+        counts = f"{images['train']:,}; {images['test']:,}"
+        rows.append([f"`{name}`", counts, scores, f"{seconds:.0f}"])
+    return Table("", ["Run", "Training; test images", "Top-1 by iteration", "Seconds"], rows)
 
 
 def verdicts() -> Table:
@@ -73,7 +70,7 @@ def verdicts() -> Table:
     for claim in claims.CLAIMS:
         ours = [claims.score(run, claim.key, claim.depth) for run in (claim.better, claim.worse)]
         paper = "{:g} vs {:g}".format(*claim.paper) if claim.paper else "A plot"
-        figures = " vs ".join(f"{mean:.1f} ± {error:.1f}" for mean, error in ours)
+        figures = " vs ".join(f"{mean:.1f}±{error:.1f}" for mean, error in ours)
         rows.append([claim.text, paper, figures, claims.verdict(*ours)])
     return Table("", ["Claim", "The paper", "Ours", "Verdict"], rows)
 
@@ -83,19 +80,16 @@ def state() -> Table:
     rows = []
     for path, found in measurement("state").items():
         folder, run, _ = path.split("/")
-        scores = (
-            ", ".join(f"{100 * x:.{digits}f}" for x in found[key])
-            for key, digits in (("val_top1", 1), ("shared_val_top1", 1), ("change", 0))
-        )
+        keys = ("val_top1", "shared_val_top1")
+        scores = (", ".join(percent(x, 1) for x in found[key]) for key in keys)
         rows.append([f"`{run}`", f"{recorded(folder, run)[0].results['steps']:,}", *scores])
-    header = ["Run", "Steps", "Top-1", "With shared statistics", "Change in the features"]
-    return Table("", header, rows)
+    return Table("", ["Run", "Steps", "Top-1", "With shared statistics"], rows)
 
 
 def pose() -> Table:
     """The laptop Hourglass."""
     table = pose_report.summary(SavedRun("", {}, measurement("pose_quick"), [], {}))
-    header, *rows = ([*row[:2], *row[-2:]] for row in (table.header, *table.rows))
+    header, *rows = ([*row[:2], row[-2]] for row in (table.header, *table.rows))
     return Table("", header, rows)
 
 
@@ -125,18 +119,18 @@ def anytime() -> Table:
             ),
             f"{row['macs'] / 1e6:.1f}",
             f"{row['seconds']:.1f}",
-            f"{found[0]['seconds'] / row['seconds']:.2f}",
-            f"{row['time_saved_share']:.0%}" if "time_saved_share" in row else "",
         ]
         for row in found
     ]
     header = ["Option", "Right when it answers", "Class", "Group", "No answer", "M multiply-adds"]
-    return Table("", [*header, "Seconds", "Speed", "Saved as time"], rows)
+    return Table("", [*header, "Seconds"], rows)
 
 
 def speed(name: str = "speed") -> Table:
     """Against PyTorch."""
-    return speed_benchmark.table(measurement(name))
+    table = speed_benchmark.table(measurement(name))
+    header, *rows = ([*row[:4], *row[5:]] for row in (table.header, *table.rows))
+    return Table("", header, rows)
 
 
 def sorters() -> Table:
@@ -144,9 +138,9 @@ def sorters() -> Table:
     rows = []
     for name in ("sort_modular", "sort_local", "sort_reverse"):
         run = measurement(name)
-        shares = [percent(run["accuracy_by_length"][length]) for length in ("10", "12", "15", "20")]
+        shares = [percent(run["accuracy_by_length"][length]) for length in ("10", "20")]
         rows.append([f"`{name}`", f"{run['train_seconds'] + run['compile_seconds']:.0f}", *shares])
-    return Table("", ["Preset", "Seconds", "Length 10", "12", "15", "20"], rows)
+    return Table("", ["Preset", "Seconds", "Length 10", "20"], rows)
 
 
 def _seconds(run: SavedRun) -> str:

@@ -37,12 +37,9 @@ class Move(NamedTuple):
 
 def _digits(values: Iterable[int], longest: int) -> list[int]:
     digits = whole_numbers(values, longest, "A sorter")
-    for place, digit in enumerate(digits, 1):
-        if digit not in range(DIGITS):
-            raise DataError(
-                f"A sorter takes whole numbers from 0 to 9, and number {place} is not. The model "
-                "integer_sorter takes any."
-            )
+    for digit in (x for x in digits if x not in range(DIGITS)):
+        shown = digit if abs(digit) < 10**20 else "one so long"
+        raise DataError(f"A sorter takes 0 to 9, not {shown}. The model integer_sorter takes any.")
     return digits
 
 
