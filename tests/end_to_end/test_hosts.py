@@ -43,7 +43,7 @@ def test_an_error_on_the_first_host_stops_the_second(tiny_run, tmp_path):
 
 
 def test_any_failure_of_the_first_host_stops_the_second(tmp_path):
-    fault = "import fbjax.training.run_folder as r; r._has_begun = lambda *_: 1 / 0"
+    fault = "import fbjax.training.run_folder as r; r._record_of_same_run = lambda *_: 1 / 0"
     log = train("two hosts", tiny.write_folders(tmp_path / "a"), tmp_path / "run", 1, fault)
     assert "Error: On host 0: ZeroDivisionError" in log
 

@@ -65,7 +65,8 @@ def test_a_damaged_compilation_cache_mends_itself_or_is_named(tmp_path):
         os.truncate(entry, 100)
     out, errors = predict(str(cache))
     assert out == wanted and {*errors.splitlines()} == {
-        f"Warning: the cache {cache} is damaged. Delete that folder."
+        f"Warning: the cache {cache} is damaged. Delete that folder.",
+        "Ran in JAX.",
     }
     assert predict() == predict(str(cache)) == (wanted, "")
 

@@ -22,4 +22,4 @@ fbjax.lode("run")
 fbjax.Architecture(iterations="3")
 """)
     out, _ = finish(start("-m", "mypy", tmp_path / "script.py"), status=1)
-    assert re.findall(r":(\d+): error", out) == ["12", "13", "14"], out
+    assert re.findall(r":(\d+): error", out) == ["14", "15", "16"], out
