@@ -68,7 +68,7 @@ def test_a_damaged_compilation_cache_mends_itself_or_is_named(tmp_path):
         f"Warning: the cache {cache} is damaged. Delete that folder.",
         "Ran in JAX.",
     }
-    assert predict() == predict(str(cache)) == (wanted, "")
+    assert predict() == predict(str(cache)) == (wanted, "Ran in JAX.\n")
 
 
 def test_names_are_printed_alike_everywhere_and_no_wait_is_silent(tmp_path):
