@@ -15,7 +15,7 @@ def _each_look(run: dict, top1: list[float]) -> list[list[str]]:
 
 def photos(*names: str) -> Table:
     """Runs over a backbone: each look alone, and then early exit."""
-    rows = []
+    rows = list[list]()
     for name in names:
         run, (row, *_) = measurement(name), measurement(name)["early_exit"]
         work = "{} ({} to {})".format(*map(giga, (row["mean_macs"], *row["macs_range"])))
