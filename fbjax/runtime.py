@@ -19,9 +19,13 @@ _CPU_OPTIONS = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,  # XLA leaves half of AVX-512 unused. Other CPUs ignore it.
 }
-# By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones. This takes
-# matrix products from it as well, and with them the CPU's bfloat16.
-_CONVOLUTION_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+_CONVOLUTION_OPTIONS = {
+    # By default XLA hands convolutions to YNNPACK too, which halves the speed of small ones. This
+    # takes matrix products from it as well, and with them the CPU's bfloat16.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    # This pass would drop every `optimization_barrier` before operations are fused.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 _MOST_STREAMS = 8
 _OLDEST_OPENVINO = (2026, 5)
 _CPU_FACTS = Path("/proc/cpuinfo")

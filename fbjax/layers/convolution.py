@@ -41,10 +41,21 @@ def fast_convolution(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """
     chex.assert_rank([x, kernel], 4)
     chex.assert_shape(kernel, (kernel.shape[0], kernel.shape[0], x.shape[-1], None))
-    if kernel.shape[0] == 1:
-        x = x[:, ::stride, ::stride]
-        return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+    # On a map smaller than the kernel XLA swaps the two, and then has only a very slow loop.
+    if kernel.shape[0] == 1 or max(x.shape[1:3]) < kernel.shape[0]:
+        return _as_product(x, kernel, stride)
     return _convolution(x, kernel, stride)
+
+
+def _as_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    size, (height, width) = kernel.shape[0], x.shape[1:3]
+    padded = jnp.pad(x, [(0, 0), *_padding(x, size, 1), (0, 0)])
+    taps = [
+        padded[:, i : i + height : stride, j : j + width : stride]
+        for i, j in np.ndindex(size, size)
+    ]
+    patches, matrix = jnp.concatenate(taps, -1), kernel.reshape(-1, kernel.shape[3])
+    return (patches.reshape(-1, len(matrix)) @ matrix).reshape(*patches.shape[:3], -1)
 
 
 # The inner `jit`s let a network's many convolutions of one shape share a trace.
@@ -109,10 +120,18 @@ def _input_gradient(x: jax.Array, kernel: jax.Array, dy: jax.Array, stride: int)
     return dx.reshape(batch, height * stride, width * stride, -1)[:, : x.shape[1], : x.shape[2]]
 
 
+def _channels_first(x: jax.Array) -> jax.Array:
+    """[N, H, W, C] to [C, H, W, N], by a product. XLA's transpose reads x once for each channel."""
+    batch, height, width, channels = x.shape
+    pixels = x.transpose(1, 2, 0, 3).reshape(-1, channels)
+    identity = jnp.eye(channels, dtype=x.dtype)
+    return jnp.inner(identity, pixels).reshape(channels, height, width, batch)
+
+
 def _kernel_gradient(x: jax.Array, kernel: jax.Array, dy: jax.Array, stride: int) -> jax.Array:
     """Slides dy over x, with the images of the batch in the place of channels."""
     return lax.conv_general_dilated(
-        x.transpose(3, 1, 2, 0),
+        _channels_first(x),
         dy.transpose(1, 2, 0, 3),
         (1, 1),
         _padding(x, kernel.shape[0], stride),

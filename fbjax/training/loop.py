@@ -14,7 +14,7 @@ import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from fbjax import runtime
-from fbjax.allocator import release_freed_memory
+from fbjax.allocator import prefer_huge_pages, release_freed_memory
 from fbjax.errors import StoppedError, TrainingError
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
@@ -53,6 +53,7 @@ def compile_step(task: Task, stage: Hashable, *inputs: Any) -> Any:
     del lowered
     release_freed_memory()
     size = compiled.memory_analysis().temp_size_in_bytes if jax.default_backend() == "cpu" else 0
+    prefer_huge_pages(size + size // 4)
     if size < _LARGE_STEP_BYTES:
         return compiled
 

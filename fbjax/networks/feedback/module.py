@@ -59,5 +59,7 @@ class FeedbackModule(nn.Module):
         chex.assert_trees_all_equal_shapes(terms, hidden)
         values = self.gates.combine(terms, hidden, iteration, train)
         memory = cell.update(jax.tree.map(lambda x: x.astype(jnp.float32), values), state.memory)
+        if train:  # Or XLA sums every later iteration's gradient again, for each gate.
+            memory = jax.lax.optimization_barrier(memory)
         past = (state.memory[0], *state.older)
         return ModuleState(memory, past[:-1]), memory[0] + past[-1] if skip else memory[0]
