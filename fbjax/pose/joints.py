@@ -28,6 +28,10 @@ def head_sizes(boxes: np.ndarray) -> np.ndarray:
     return 0.6 * np.linalg.norm(boxes[..., 2:] - boxes[..., :2], axis=-1)
 
 
+def _near(predicted: np.ndarray, truth: np.ndarray, head_boxes: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(predicted - truth, axis=-1) < 0.5 * head_sizes(head_boxes)[:, None]
+
+
 def pckh(
     predicted: ArrayLike, truth: ArrayLike, annotated: ArrayLike, head_boxes: ArrayLike
 ) -> dict[str, float]:
@@ -48,13 +52,12 @@ def pckh(
     count, shapes = len(np.atleast_1d(true)), [list(x.shape) for x in arrays]
     if shapes != [[count, 16, 2], [count, 16, 2], [count, 16], [count, 4]]:
         raise DataError(f"PCKh takes [N, 16, 2], [N, 16, 2], [N, 16] and [N, 4], not {shapes}.")
-    known, heads = known > 0, head_sizes(boxes)
+    known = known > 0
     if not known[:, _SCORED].any():
         raise DataError("No joint is annotated, so there is nothing to score.")
-    if not (heads[known.any(-1)] > 0).all() or not np.isfinite(true[known]).all():
+    if not (head_sizes(boxes)[known.any(-1)] > 0).all() or not np.isfinite(true[known]).all():
         raise DataError("A person with annotated joints has an empty head box or no position.")
-    right = (np.linalg.norm(guess - true, axis=-1) < 0.5 * heads[:, None]) & known
-    hits, counts = right.sum(0), known.sum(0)
+    hits, counts = (_near(guess, true, boxes) & known).sum(0), known.sum(0)
 
     def mean(joints: list[int]) -> float:
         shares = [hits[joint] / counts[joint] for joint in joints if counts[joint]]
@@ -65,3 +68,11 @@ def pckh(
         "mean": mean(_SCORED),
         "weighted": weighted,
     }
+
+
+def pckh_by_person(
+    predicted: np.ndarray, truth: np.ndarray, annotated: np.ndarray, head_boxes: np.ndarray
+) -> list[float | None]:
+    """The 'weighted' `pckh` of each person alone, or None for one with no joint to score."""
+    near, known = _near(predicted, truth, head_boxes)[:, _SCORED], annotated[:, _SCORED] > 0
+    return [float(x[own].mean()) if own.any() else None for x, own in zip(near, known, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 from fbjax.data.image_set import ImageSet
 from fbjax.networks.cost import count_parameters
 from fbjax.pose.estimator import PoseEstimator
-from fbjax.pose.joints import pckh
+from fbjax.pose.joints import pckh, pckh_by_person
 from fbjax.pose.people import PoseData, to_image, to_window
 
 _SHOWN = 5
@@ -46,6 +46,8 @@ class FittedPose(NamedTuple):
             return [score["mean"] for score in score_positions(positions, data, crops)]
 
         scores = score_positions(positions := self.predict(test), data, test)
+        people = data.people.select(test.labels)
+        last = to_image(positions[-1], people.windows)
         trained = self._annotations(self.train.labels)
         mean_pose = np.nansum(trained, 0) / np.isfinite(trained).sum(0).clip(1)
         results = {
@@ -55,6 +57,9 @@ class FittedPose(NamedTuple):
                 for part in scores[0]
                 if not np.isnan(scores[0][part])
             },
+            "pckh_by_person": pckh_by_person(
+                last, people.joints, people.annotated, people.head_boxes
+            ),
             "flip_test_pckh": means(self.flip_test(test))[0],
             "mean_pose_pckh": means(mean_pose[None, None])[0],
             "val_pckh": means(self.predict(self.validation), self.validation),

@@ -17,6 +17,7 @@ def test_a_pose_run_learns_and_predicts_in_the_original_pixels(tmp_path, capsys)
     results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["pckh"][-1] > 0.8 > 0.3 > results["mean_pose_pckh"]
     assert results["flip_test_pckh"] > 0.8
+    np.testing.assert_allclose(np.mean(results["pckh_by_person"]), results["pckh"][-1], atol=0.01)
 
     files = [source / "images" / person["image"] for person in people[:8]]
     found = fbjax.load(tmp_path / "run").joints(files, [[16, 16.16, 36]] * 8)

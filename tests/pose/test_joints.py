@@ -7,7 +7,7 @@ import scipy.io
 import fbjax
 from fbjax.pose import heat_maps
 from fbjax.pose.augment import augment_poses
-from fbjax.pose.joints import JOINTS, MIRRORED
+from fbjax.pose.joints import JOINTS, MIRRORED, pckh_by_person
 from fbjax.pose.mpii import read_people
 from fbjax.pose.people import to_window
 
@@ -34,6 +34,16 @@ def test_pckh_never_gives_a_score_that_it_cannot_know():
     for wrong in ((0 * annotated, box), (annotated, [[0] * 4]), (annotated.T, box)):
         with pytest.raises(fbjax.DataError):
             fbjax.pckh(joints, joints, *wrong)
+
+
+def test_each_person_scores_as_they_would_alone():
+    random = np.random.default_rng(0)
+    truth, boxes = random.normal(size=(4, 16, 2)), np.tile([0, 0, 3, 4], (4, 1))
+    arrays = truth + random.normal(size=truth.shape), truth, random.random((4, 16)) < 0.7, boxes
+    arrays[2][3] = np.isin(JOINTS, ("pelvis", "thorax"))
+    alone = [fbjax.pckh(*(x[i : i + 1] for x in arrays))["weighted"] for i in range(3)]
+    assert pckh_by_person(*arrays) == [*alone, None]
+    assert len(set(alone)) == 3
 
 
 def test_mirroring_swaps_left_and_right():
