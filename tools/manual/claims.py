@@ -2,11 +2,13 @@
 
 import math
 import statistics
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tools.manual.records import recorded, suite
 
-FOLDER = "cifar_medium"
+_HEADLINE = {"cifar": "top1", "pose": "pckh"}
 
 
 class Claim(NamedTuple):
@@ -16,6 +18,7 @@ class Claim(NamedTuple):
       paper: The paper's two figures. None where it gives only a plot, or no figure.
       depth: The (virtual) depth at which both are read; 0 for the end. A network that answers
         once is read at its end.
+      suite: The file of studies that names the two runs.
     """
 
     text: str
@@ -24,40 +27,68 @@ class Claim(NamedTuple):
     paper: tuple[float, float] | None = None
     key: str = "top1"
     depth: int = 0
+    suite: str = "cifar"
 
 
 class Score(NamedTuple):
-    """A run's mean test figure in percent, and its standard error."""
+    """A run's mean test figure in percent, and its variances from the draws of seeds and of data.
+
+    Attributes:
+      people: For pose, each test person's figure, as a mean over the seeds.
+    """
 
     mean: float
-    error: float
+    seed_variance: float
+    test_variance: float
+    people: np.ndarray | None = None
+
+    @property
+    def error(self) -> float:
+        """The standard error of the mean."""
+        return math.sqrt(self.seed_variance + self.test_variance)
 
 
-def _by_seed(run: str, key: str, depth: int) -> list[float]:
-    results = [each.results for each in recorded(FOLDER, run)]
-    depths = results[0]["virtual_depth"]
-    place = depths.index(depth) if depth and len(depths) > 1 else -1
+def _results(name: str, run: str) -> list[dict[str, Any]]:
+    return [each.results for each in recorded(f"{name}_medium", run)]
+
+
+def _by_seed(results: list[dict[str, Any]], key: str, depth: int = 0) -> list[float]:
+    place = results[0]["virtual_depth"].index(depth) if depth and len(results[0][key]) > 1 else -1
     return [100 * each[key][place] for each in results]
 
 
-def _seed_deviation() -> float:
-    """Of the last top-1, pooled over the runs. Two seeds alone could agree by luck."""
-    seeds = (_by_seed(run, "top1", 0) for run in suite("cifar").runs if recorded(FOLDER, run))
-    return math.sqrt(statistics.mean(map(statistics.variance, seeds)))
+def _pooled_variance(name: str) -> float:
+    """Between seeds, over a suite's runs. Two seeds alone could agree by luck."""
+    runs = (_results(name, run) for run in suite(name).runs)
+    seeds = (_by_seed(results, _HEADLINE[name]) for results in runs if len(results) > 1)
+    return statistics.mean(map(statistics.variance, seeds))
 
 
-def score(run: str, key: str, depth: int) -> Score:
-    """The error covers the draw of the seeds and of the test images."""
-    seeds, count = _by_seed(run, key, depth), recorded(FOLDER, run)[0].results["images"]["test"]
-    if key == "compliance":  # It is a share of the mistakes.
-        count *= 1 - statistics.mean(_by_seed(run, "top1", depth)) / 100
-    mean, deviation = statistics.mean(seeds), max(_seed_deviation(), statistics.stdev(seeds))
-    return Score(mean, math.sqrt(deviation**2 / len(seeds) + mean * (100 - mean) / count))
+def _variance_of_mean(values: np.ndarray) -> float:
+    return float(values.var(ddof=1)) / len(values)
+
+
+def score(claim: Claim, run: str) -> Score:
+    """One side of a claim."""
+    results = _results(claim.suite, run)
+    seeds = _by_seed(results, claim.key, claim.depth)
+    mean, count = statistics.mean(seeds), results[0]["images"]["test"]
+    seed_variance = max(_pooled_variance(claim.suite), statistics.variance(seeds)) / len(seeds)
+    if claim.key == "pckh":
+        people = 100 * np.mean([each["pckh_by_person"] for each in results], 0)
+        return Score(mean, seed_variance, _variance_of_mean(people), people)
+    if claim.key == "compliance":  # It is a share of the mistakes.
+        count *= 1 - statistics.mean(_by_seed(results, "top1", claim.depth)) / 100
+    return Score(mean, seed_variance, mean * (100 - mean) / count)
 
 
 def verdict(better: Score, worse: Score) -> str:
     """By the rule that claims.md states."""
-    gap, margin = better.mean - worse.mean, 2 * math.hypot(better.error, worse.error)
+    test_variance = better.test_variance + worse.test_variance
+    if better.people is not None and worse.people is not None:
+        test_variance = _variance_of_mean(better.people - worse.people)
+    margin = 2 * math.sqrt(better.seed_variance + worse.seed_variance + test_variance)
+    gap = better.mean - worse.mean
     if abs(gap) < margin:
         return f"No difference, within {abs(gap) + margin:.1f}"
     return "Held" if gap > 0 else "Did not hold"

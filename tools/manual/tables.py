@@ -68,9 +68,9 @@ def verdicts() -> Table:
     """Claims of Feedback Networks, beside what the studies found."""
     rows = []
     for claim in claims.CLAIMS:
-        ours = [claims.score(run, claim.key, claim.depth) for run in (claim.better, claim.worse)]
+        ours = [claims.score(claim, run) for run in (claim.better, claim.worse)]
         paper = "{:g} vs {:g}".format(*claim.paper) if claim.paper else "A plot"
-        figures = " vs ".join(f"{mean:.1f}±{error:.1f}" for mean, error in ours)
+        figures = " vs ".join(f"{side.mean:.1f}±{side.error:.1f}" for side in ours)
         rows.append([claim.text, paper, figures, claims.verdict(*ours)])
     return Table("", ["Claim", "The paper", "Ours", "Verdict"], rows)
 
