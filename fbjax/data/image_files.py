@@ -34,7 +34,8 @@ _IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\.|pillow_heif"), 0)
 
 def display_name(name: str) -> str:
     """One spelling for an accent, which macOS stores in another way than Linux and Windows."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+    text = name.encode(errors="surrogateescape").decode(errors="replace")
+    return unicodedata.normalize("NFC", text)
 
 
 def is_image_name(path: Path) -> bool:

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFile, ImageOps
@@ -81,3 +85,12 @@ def test_an_older_pillow_need_not_know_every_format(tmp_path, monkeypatch):
     monkeypatch.setattr(image_files, "_FORMATS", ("NEWER", "PNG"))
     monkeypatch.setattr(image_files, "_known_formats", image_files._known_formats.__wrapped__)
     assert image_files.open_image(tmp_path / "a.png").mode == "RGB"
+
+
+def test_text_and_file_names_get_one_spelling_in_an_ascii_locale():
+    code = (
+        "import os; from fbjax.data.image_files import display_name as shown;"
+        r"assert shown('Zoe\u0308') == shown(os.fsdecode(b'Zo\xc3\xab')) == 'Zo\xeb'"
+    )
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | ascii_only, check=True)
