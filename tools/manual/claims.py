@@ -153,4 +153,12 @@ CLAIMS = (
     ),
     Claim("It beats one of its virtual depth", _FEEDBACK, "resnet16", (71.12, 70.04)),
     Claim("It beats such a VGG", _FEEDBACK, "vgg16", (71.12, 55.08)),
+    Claim(
+        "**Table 8.** Feedback beats a feedforward Hourglass",
+        "feedback",
+        "feedforward",
+        (82.3, 77.6),
+        "pckh",
+        suite="pose",
+    ),
 )

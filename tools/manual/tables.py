@@ -3,7 +3,6 @@
 import statistics
 
 from benchmarks import speed as speed_benchmark
-from fbjax.pose import report as pose_report
 from fbjax.report.parts import Table, percent
 from fbjax.report.saved_run import SavedRun
 from tools.manual import claims
@@ -87,17 +86,10 @@ def state() -> Table:
 
 
 def pose() -> Table:
-    """The laptop Hourglass."""
-    table = pose_report.summary(SavedRun("", {}, measurement("pose_quick"), [], {}))
-    header, *rows = ([*row[:2], row[-2]] for row in (table.header, *table.rows))
-    return Table("", header, rows)
-
-
-def pose_controls() -> Table:
     """The laptop Hourglass, beside simpler ways to spend its multiply-adds."""
     feedback, whole, half = map(measurement, ("pose_quick", "pose_resnet", "pose_resnet_half"))
     found = (
-        ("Feedback, three iterations", feedback["macs"][-1], feedback["pckh"][-1]),
+        *zip(("Feedback, iteration 1", "2", "3"), feedback["macs"], feedback["pckh"], strict=True),
         ("Its first iteration, flip test", 2 * feedback["macs"][0], feedback["flip_test_pckh"]),
         ("A ResNet Hourglass of equal cost", whole["macs"][0], whole["pckh"][0]),
         ("One of half the cost", half["macs"][0], half["pckh"][0]),
