@@ -29,7 +29,7 @@ from fbjax.training.task import Task
 from fbjax.training.workflow import run_task
 
 _log = logging.getLogger(__name__)
-_STALLED_STEPS = 2000  # Monolithic training gives up if its loss sets no record for this long.
+_LEAST_PATIENCE = 2000
 
 State = tuple[dict[str, Learner], dict[str, Any]]  # The learners, and the frozen modules.
 
@@ -46,6 +46,21 @@ def _with_reward_alone(problem: Problem) -> Problem:
     assert isinstance(controller, LearnedController)
     controller = dataclasses.replace(controller, examples=None, cases=None)
     return dataclasses.replace(problem, controller=controller, reference=None)
+
+
+def watch_loss(progress: Progress) -> None:
+    """Notes an outcome once a monolithic run's loss has vanished or stalled.
+
+    The loss is noisy, and its records grow rarer as it falls. So the next record may take as many
+    steps as the run took to set this one.
+    """
+    loss, notes = float(np.mean([step["loss"] for step in progress.window])), progress.notes
+    if loss < notes.get("least_loss", np.inf):
+        notes.update(least_loss=loss, least_at=progress.step)
+    if loss < 1e-6:
+        notes["outcome"] = "loss below 1e-6"
+    elif progress.step - notes["least_at"] >= max(_LEAST_PATIENCE, notes["least_at"]):
+        notes["outcome"] = "stalled"
 
 
 class AgentTask(Task):
@@ -168,7 +183,7 @@ class AgentTask(Task):
             converged = error < settings.tolerance
         elif settings.regime == MONOLITHIC:
             converged = bool(learners[0].settled)
-            self._watch_loss(progress)
+            watch_loss(progress)
         else:
             if learners[0].settled > settings.settle_steps and self._proved(state, active[0]):
                 notes["done"] = notes.get("done", 0) + 1
@@ -188,15 +203,6 @@ class AgentTask(Task):
         """A module that has `cases` is not done until it is right on them all."""
         module, params = self.problem.modules[name], jax.device_get(_params(state)[name])
         return module.cases is None or not proof.count_mistakes(module, params)
-
-    def _watch_loss(self, progress: Progress) -> None:
-        loss = float(np.mean([step["loss"] for step in progress.window]))
-        if loss < progress.notes.get("least_loss", np.inf):
-            progress.notes.update(least_loss=loss, least_at=progress.step)
-        if loss < 1e-6:
-            progress.notes["outcome"] = "loss below 1e-6"
-        elif progress.step - progress.notes["least_at"] >= _STALLED_STEPS:
-            progress.notes["outcome"] = "stalled"
 
     def finish(self, state: State, progress: Progress) -> FittedAgent:
         problem, params = self._given, jax.device_get(_params(state))
