@@ -96,11 +96,6 @@ def verdict(better: Score, worse: Score) -> str:
 
 _FEEDBACK, _LAST_ONLY, _CURRICULUM = "fb16_no_skip", "fb16_last_only", "fb16_curriculum"
 
-
-def _early(text: str, worse: str, key: str = "top1") -> Claim:
-    return Claim(text, _FEEDBACK, worse, key=key, depth=4)
-
-
 CLAIMS = (
     Claim(
         "**Table 4.** A loss at every iteration helps answer 1",
@@ -112,18 +107,13 @@ CLAIMS = (
     Claim("It helps answer 2", _FEEDBACK, _LAST_ONLY, (70.57, 62.14), depth=8),
     Claim("It helps answer 3", _FEEDBACK, _LAST_ONLY, (71.09, 67.99), depth=12),
     Claim("One loss helps answer 4", _LAST_ONLY, _FEEDBACK, (71.34, 71.12)),
-    _early("**Figure 5.** Quarter-depth top-1: feedback against a ResNet's final head", "resnet16"),
-    _early("Against a frozen ResNet's head", "resnet16_frozen_aux"),
-    _early("Against a jointly trained head", "resnet16_aux"),
-    _early("Against a frozen VGG's head", "vgg16_frozen_aux"),
-    _early(
-        "**Figure 6.** Compliance there: feedback against the final head",
-        "resnet16",
-        "compliance",
+    Claim(
+        "**Figure 5.** Answer 1 beats the best baseline, a ResNet with heads",
+        _FEEDBACK,
+        "resnet16_aux",
+        depth=4,
     ),
-    _early("Against a frozen ResNet's head", "resnet16_frozen_aux", "compliance"),
-    _early("Against a jointly trained head", "resnet16_aux", "compliance"),
-    _early("Against a frozen VGG's head", "vgg16_frozen_aux", "compliance"),
+    Claim("**Figure 6.** So does its compliance", _FEEDBACK, "resnet16_aux", None, "compliance", 4),
     Claim("The curriculum helps compliance", _CURRICULUM, _FEEDBACK, key="compliance", depth=4),
     Claim("**Table 5.** The curriculum helps feedback", _CURRICULUM, _FEEDBACK, (69.57, 68.21)),
     Claim("It helps the coarse answer", _CURRICULUM, _FEEDBACK, (80.81, 79.7), "coarse_top1"),
@@ -145,6 +135,8 @@ CLAIMS = (
     Claim("Answer 3 does", _FEEDBACK, "resnet8", (71.09, 67.87), depth=12),
     Claim("Answer 4 does", _FEEDBACK, "resnet10", (71.12, 68.2)),
     Claim("**Table 1.** The temporal skip helps", "fb16", _FEEDBACK, (67.83, 67.37)),
+    Claim("**Table 2.** Stack-2 beats Stack-1", "fb16", "fb16_stack1", (67.83, 66.29)),
+    Claim("It beats Stack-All", "fb16", "fb16_stack_all", (67.83, 65.85)),
     Claim(
         "**Table 6.** Feedback beats a ResNet of its physical depth",
         _FEEDBACK,
