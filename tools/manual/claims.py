@@ -1,5 +1,6 @@
 """The claims of Feedback Networks, each as one comparison of recorded runs, and their verdicts."""
 
+import functools
 import math
 import statistics
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from tools.manual.records import recorded, suite
 
-_HEADLINE = {"cifar": "top1", "pose": "pckh"}
+_HEADLINE = {"cifar": "top1", "cars": "top1", "pose": "pckh"}
 
 
 class Claim(NamedTuple):
@@ -95,6 +96,7 @@ def verdict(better: Score, worse: Score) -> str:
 
 
 _FEEDBACK, _LAST_ONLY, _CURRICULUM = "fb16_no_skip", "fb16_last_only", "fb16_curriculum"
+_cars = functools.partial(Claim, suite="cars")
 
 CLAIMS = (
     Claim(
@@ -145,6 +147,17 @@ CLAIMS = (
     ),
     Claim("It beats one of its virtual depth", _FEEDBACK, "resnet16", (71.12, 70.04)),
     Claim("It beats such a VGG", _FEEDBACK, "vgg16", (71.12, 55.08)),
+    _cars(
+        "**Table 7.** The curriculum helps feedback",
+        "feedback_curriculum",
+        "feedback",
+        (53.37, 50.33),
+    ),
+    _cars("And its coarse answer", "feedback_curriculum", "feedback", (80.7, 74.15), "coarse_top1"),
+    _cars("It helps a ResNet", "resnet24_curriculum", "resnet24", (50.86, 49.09)),
+    _cars("And its coarse answer", "resnet24_curriculum", "resnet24", (77.25, 72.6), "coarse_top1"),
+    _cars("Without it, feedback beats that ResNet", "feedback", "resnet24", (50.33, 49.09)),
+    _cars("With it, too", "feedback_curriculum", "resnet24_curriculum", (53.37, 50.86)),
     Claim(
         "**Table 8.** Feedback beats a feedforward Hourglass",
         "feedback",

@@ -47,14 +47,7 @@ def design() -> Table:
 def presets() -> Table:
     """The laptop presets."""
     rows = []
-    for name in (
-        "digits",
-        "cifar_quick",
-        "cars_quick",
-        "folders",
-        "cars_scratch",
-        "cars_fine_tuned",
-    ):
+    for name in ("digits", "cifar_quick", "cars_quick", "cars_scratch", "cars_fine_tuned"):
         run = measurement(name)
         seconds, images = run["train_seconds"] + run["compile_seconds"], run["images"]
         scores = ", ".join(map(percent, run["top1"]))
@@ -78,21 +71,20 @@ def state() -> Table:
     """`tools.state` on the first seed of the runs around Table 4."""
     rows = []
     for path, found in measurement("state").items():
-        folder, run, _ = path.split("/")
+        run = path.split("/")[1]
         keys = ("val_top1", "shared_val_top1")
         scores = (", ".join(percent(x, 1) for x in found[key]) for key in keys)
-        rows.append([f"`{run}`", f"{recorded(folder, run)[0].results['steps']:,}", *scores])
-    return Table("", ["Run", "Steps", "Top-1", "With shared statistics"], rows)
+        rows.append([f"`{run}`", *scores])
+    return Table("", ["Run", "Top-1", "With shared statistics"], rows)
 
 
 def pose() -> Table:
     """The laptop Hourglass, beside simpler ways to spend its multiply-adds."""
-    feedback, whole, half = map(measurement, ("pose_quick", "pose_resnet", "pose_resnet_half"))
+    feedback, half = map(measurement, ("pose_quick", "pose_resnet_half"))
     found = (
         *zip(("Feedback, iteration 1", "2", "3"), feedback["macs"], feedback["pckh"], strict=True),
         ("Its first iteration, flip test", 2 * feedback["macs"][0], feedback["flip_test_pckh"]),
-        ("A ResNet Hourglass of equal cost", whole["macs"][0], whole["pckh"][0]),
-        ("One of half the cost", half["macs"][0], half["pckh"][0]),
+        ("A ResNet Hourglass", half["macs"][0], half["pckh"][0]),
         ("The same, flip test", 2 * half["macs"][0], half["flip_test_pckh"]),
         ("Each joint's mean position in training", 0, feedback["mean_pose_pckh"]),
     )
