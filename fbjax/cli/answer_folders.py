@@ -31,7 +31,8 @@ def _folder_name(answer: str) -> str:
 
 def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
     """A name, and then the same with 2, 3 and so on."""
-    yield (stem if len(os.fsencode(stem + suffix)) <= 255 else _shortened(stem)) + suffix
+    fits = len((stem + suffix).encode(errors="replace")) <= 255
+    yield (stem if fits else _shortened(stem)) + suffix
     yield from (f"{_shortened(stem)} ({number}){suffix}" for number in itertools.count(2))
 
 
@@ -73,7 +74,8 @@ class AnswerFolders:
                 if (folded := unicodedata.normalize("NFC", free).casefold()) not in taken:
                     break
             taken.add(folded)
-            self._folders[level, name] = folder = self._root / free
+            # In UTF-8, since the locale's own encoding may lack a class's letters.
+            self._folders[level, name] = folder = self._root / os.fsdecode(free.encode())
             if folder.is_symlink() or folder.is_file():
                 kind = "link, which may lead anywhere" if folder.is_symlink() else "file"
                 raise StorageError(f"{folder} is a {kind}. Move it, or choose another --sort_into.")

@@ -2,7 +2,10 @@
 
 import errno
 import json
+import os
 import shutil
+import subprocess
+import sys
 from unittest.mock import Mock
 
 import pytest
@@ -60,6 +63,20 @@ def test_no_name_leads_outside_or_shares_a_folder(tmp_path):
     assert {x.parent.parent for x in copies} == {out} and (out / "unknown/photo.jpg").exists()
     assert len({x.parent.name.casefold() for x in copies}) == len(answers)
     assert not [x for x in copies if x.parent.name.startswith(".")]
+
+
+def test_an_accented_class_gets_its_folder_in_an_ascii_locale(tmp_path):
+    code = (
+        "import fbjax; from fbjax.cli.answer_folders import AnswerFolders;"
+        r"names = ['Zo\xeb', 'Max']; taxonomy = fbjax.Taxonomy.from_groups(names, ['pet'] * 2);"
+        "AnswerFolders('.', taxonomy).copy({'file': 'a.jpg', 'level': 'fine', 'name': names[0]})"
+    )
+    (tmp_path / "a.jpg").write_bytes(b"Pixels.")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | ascii_only, cwd=tmp_path, check=True
+    )
+    assert (tmp_path / "Zoë/a.jpg").read_bytes() == b"Pixels."
 
 
 def test_a_link_is_never_written_through(tmp_path):
