@@ -26,14 +26,14 @@ def neighbours(run: SavedRun) -> Picture:
         titles[1:] = (f"Depth {depth}" for depth in depths)
     columns = [0, *np.unique(np.linspace(1, len(titles) - 1, 4).round().astype(int))]
     with charts.figure_style():
-        figure = charts.new_figure(height=0.6 + 1.05 * len(images))
+        figure = charts.new_figure(height=0.6 + 1.15 * len(images))
         grid = figure.subplots(len(images), len(columns), squeeze=False)
         for (row, place), axes in np.ndenumerate(grid):
             column = columns[place]
             axes.imshow(images[row, column])
             axes.set(xticks=[], yticks=[])
             name = run.results["class_names"][labels[row, column]]
-            axes.set_xlabel("\n".join(textwrap.wrap(name, 15)[:2]), fontsize=8)
+            axes.set_xlabel(textwrap.fill(name, 14, max_lines=3, placeholder="…"), fontsize=7)
             axes.set_title(titles[column] * (row == 0), fontsize=9)
             colour = list(_KINSHIP.values())[kinship[row, column]] if column else "white"
             axes.spines[:].set(color=colour, linewidth=4)
