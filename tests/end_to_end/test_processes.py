@@ -56,11 +56,12 @@ fbjax.load(folder)
 def test_a_damaged_compilation_cache_mends_itself_or_is_named(tmp_path):
     photos, cache = tiny.write_folders(tmp_path / "photos", 4), tmp_path / "fbjax/compiled"
 
-    def predict(folder=""):
+    def predict(folder="", **more):
         where = {"JAX_COMPILATION_CACHE_DIR": folder, "XDG_CACHE_HOME": str(tmp_path)}
-        return command("predict", "--model=cifar100", photos, **where)
+        return command("predict", "--model=cifar100", photos, **where, **more)
 
-    wanted, _ = predict()
+    # JAX keeps only what was slow to compile, which on a fast machine is nothing.
+    wanted, _ = predict(str(cache), JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0")
     for entry in cache.glob("*-cache"):
         os.truncate(entry, 100)
     out, errors = predict(str(cache))
