@@ -36,7 +36,10 @@ def test_a_parent_without_a_record_gives_no_promise_and_says_why(tmp_path, caplo
         fbjax.load(tmp_path).calibrate(child.train.read(np.arange(9)))
 
 
-def test_the_shipped_model_knows_its_training_images(cifar):
-    known = fbjax.load("cifar100").trained_on
-    train, _, calibration = map(cifar.train.select, training_parts(cifar.train, 0.05, 0.05))
+@pytest.mark.parametrize(
+    ("name", "shares"), [("cifar100", (0.05, 0.05)), ("cifar100_paper", (0.01, 0.02))]
+)
+def test_a_shipped_model_knows_its_training_images(cifar, name, shares):
+    known = fbjax.load(name).trained_on
+    train, _, calibration = map(cifar.train.select, training_parts(cifar.train, *shares))
     assert known.among(train).all() and known.among(calibration).sum() < 5  # CIFAR has copies.

@@ -10,7 +10,7 @@ from tools.manual.records import measurement, recorded, suite
 
 
 def shipped(name: str = "cifar_efficient") -> Table:
-    """The shipped classifier, or another run, on the test set."""
+    """The run behind a shipped CIFAR-100 classifier, on the test set."""
     run = measurement(name)
     top1, errors = run["top1"], run["top1_gain_error"]
     rows = [
@@ -19,18 +19,12 @@ def shipped(name: str = "cifar_efficient") -> Table:
             f"{macs / 1e6:.1f}",
             percent(top1[t]),
             f"{percent(top1[t] - top1[t - 1])} ± {percent(errors[t - 1])}" if t else "",
-            *(percent(run[key][t]) for key in ("top5", "coarse_top1", "compliance", "val_top1")),
+            *(percent(run[key][t]) for key in ("top5", "coarse_top1", "compliance")),
         ]
         for t, macs in enumerate(run["macs"])
     ]
     header = ["Iteration", "M multiply-adds", "Top-1", "Gain", "Top-5", "Coarse", "Compliance"]
-    return Table("", [*header, "Validation top-1"], rows)
-
-
-def headline(name: str) -> Table:
-    """The first columns of `shipped`."""
-    table = shipped(name)
-    return Table("", table.header[:3], [row[:3] for row in table.rows])
+    return Table("", header, rows)
 
 
 def design() -> Table:
