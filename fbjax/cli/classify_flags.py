@@ -5,7 +5,7 @@ from typing import Any
 from fbjax.cli.command import Command
 from fbjax.errors import require
 
-MODELS = "A run's folder, a saved model, imagenet, cifar100 or cifar100_paper"
+MODELS = "A model's folder, imagenet, cifar100 or cifar100_paper"
 _FLAGS = {
     "max_drop": "Stop early on easy images, changing at most this share of answers, as 0.01.",
     "unknown_rate": "The share of known images that may be called unknown; 0.01 by default.",
