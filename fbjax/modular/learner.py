@@ -73,6 +73,9 @@ def update_learner(
     if settings.settle_steps and settings.regime == "modular":
         # The floor lets a module go on learning if it then fails its proof.
         remaining = jnp.maximum(1 - learner.settled / settings.settle_steps, 0.02)
+    elif name == MONOLITHIC:
+        # Its loss has spikes, so the steps until the trainer next looks could undo what it learned.
+        remaining = jnp.float32(learner.settled == 0)
 
     def loss_fn(own: dict[str, Any]) -> tuple[jax.Array, tuple[ErrorCounts, Any, dict]]:
         params, episodes, metrics = {**others, **own}, learner.episodes, {}

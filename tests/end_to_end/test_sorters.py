@@ -50,3 +50,11 @@ def test_a_run_that_hits_its_time_limit_has_not_converged(tmp_path):
     flags = ("--regime=staged", "--length=2", "--time_limit=0", "--log_every=2")
     results = train(tmp_path, "sort_local", *flags)
     assert (results["converged"], results["outcome"], results["steps"]) == (False, "time limit", 2)
+
+
+def test_a_monolithic_run_keeps_the_weights_that_met_its_stopping_rule(tmp_path):
+    runs = {every: tmp_path / str(every) for every in (1, 50)}
+    flags = ("sort_monolithic", "--length=2", "--tolerance=1", "--batch_size=64")
+    prompt, late = (train(runs[x], *flags, f"--log_every={x}") for x in runs)
+    assert prompt["converged"] and late["converged"] and prompt["steps"] < late["steps"]
+    chex.assert_trees_all_equal(*(fbjax.load(run).modules for run in runs.values()))
