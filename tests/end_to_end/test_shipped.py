@@ -11,7 +11,6 @@ from tools.manual.records import measurement
 
 PRESETS = {"cifar100": "cifar_efficient", "cifar100_paper": "cifar_fb16_long"}
 MODELS = {name: fbjax.load(name) for name in PRESETS}
-each_model = pytest.mark.parametrize("name", PRESETS)
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +18,7 @@ def images(cifar):
     return cifar.test.read(np.arange(10_000))
 
 
-@each_model
+@pytest.mark.parametrize("name", PRESETS)
 def test_it_is_small_and_its_calibration_only_estimates(name):
     folder = Path(fbjax.__file__).parent / "shipped" / name
     assert 1e6 < sum(path.stat().st_size for path in folder.rglob("*")) < 10e6
