@@ -7,18 +7,22 @@ import numpy as np
 
 from tests import scenes
 
+_OPTIONS = {name: {"crf": "12"} for name in ("libx264", "libx265", "libvpx-vp9")}
+_OPTIONS["libx265"]["x265-params"] = "log-level=0"
+
 
 def write(path, frames, codec="libx264", rate=10, times=None, prepare=None, options=None, sound=0):
     """`times` are in milliseconds. `prepare` may change the stream."""
     frames = list(frames)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file, av.open(file, "w", options=options) as container:
-        stream = container.add_stream(codec, rate, {"crf": "12", "x265-params": "log-level=0"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-        stream.bit_rate = 0 if codec.startswith("libx") else 2_000_000
+        stream = container.add_stream(codec, rate, _OPTIONS.get(codec))
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        encoder.bit_rate = 0 if codec.startswith("libx") else 2_000_000
         if times:
-            stream.codec_context.time_base = fractions.Fraction(1, 1000)
+            encoder.time_base = fractions.Fraction(1, 1000)
         if prepare:
             prepare(stream)
         container.mux(_silence(container, sound) if sound else [])

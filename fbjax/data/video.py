@@ -49,11 +49,13 @@ def _video_stream(path: Path) -> Iterator[Any]:
     name = display_name(str(path))
     if path.parts and path.parts[0].endswith(":") and not path.exists():
         raise DataError(f"{name} is a URL, and only local files are read. Download it first.")
+    # PyAV 18, the last for Python 3.11, refuses tags that are not UTF-8 unless it is told not to.
+    lenient = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
     with contextlib.ExitStack() as stack:
         with reporting_faults(name):
             file = stack.enter_context(path.open("rb"))
         try:
-            container = av.open(file, "r", options=_OPTIONS, metadata_errors="replace")
+            container = av.open(file, "r", options=_OPTIONS, **lenient)
         except (av.FFmpegError, OSError) as error:
             raise DataError(
                 f"Cannot read {name}: it is damaged, cut off before its index, or not a known "

@@ -185,3 +185,12 @@ def test_a_folder_of_frames_is_read_by_number(tmp_path):
 def test_what_is_no_video_is_refused(source, cause):
     with pytest.raises(DataError, match=cause):
         list(each_frame(source, 10))
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    def name(stream):
+        stream.container.metadata["title"] = stream.metadata["title"] = "XXXX"
+
+    path = videos.write(tmp_path / "a.mkv", videos.flat(90, 5), prepare=name)
+    path.write_bytes(path.read_bytes().replace(b"XXXX", "Zoë!".encode("latin-1")))
+    assert len(list(Video(path))) == 5
