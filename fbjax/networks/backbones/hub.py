@@ -18,8 +18,10 @@ def find_file(checkpoint: str, name: str, revision: str | None = None) -> Path:
         return folder / name
 
     import huggingface_hub as hub  # Slow to import, and a saved model does not need it.
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
+    # Or it would report other installed software. Its variable is read only on the first import.
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     revision = revision or _PINNED.get(checkpoint)
     unknown = f"{checkpoint} is neither a folder nor a public model on the Hugging Face Hub"
     try:
