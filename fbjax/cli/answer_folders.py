@@ -1,9 +1,9 @@
 """Copying photos into a folder for each answer. Nothing is ever moved or overwritten."""
 
+import contextlib
 import itertools
 import os
 import re
-import shutil
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +13,8 @@ from fbjax.classification.taxonomy import Taxonomy
 from fbjax.cli.row_formats import Row
 from fbjax.errors import StorageError, printable, require
 from fbjax.paths import local_path
-from fbjax.storage.files import creating, writing
+from fbjax.storage.copies import add_copy, remove_abandoned
+from fbjax.storage.files import writing
 
 _LONGEST_NAME = 200  # Bytes. File systems allow 255, and a number may be added.
 
@@ -45,14 +46,15 @@ def _holds(path: Path, content: BinaryIO) -> bool:
     return False
 
 
-def add_file(folder: Path, stem: str, suffix: str, content: BinaryIO) -> Path | None:
+def add_file(folder: Path, stem: str, suffix: str, content: BinaryIO, mode: int) -> Path | None:
     """Writes it under the first name that is free. None if one before that holds it already."""
     for target in (folder / name for name in _numbered(stem, suffix)):
         content.seek(0)
         if not os.path.lexists(target):
-            with creating(target) as file:
-                shutil.copyfileobj(content, file)
-            return target
+            with contextlib.suppress(FileExistsError):  # Another command was quicker.
+                add_copy(target, content, mode)
+                return target
+            content.seek(0)
         if target.is_file() and _holds(target, content):
             break
     return None
@@ -79,6 +81,7 @@ class AnswerFolders:
             if folder.is_symlink() or folder.is_file():
                 kind = "link, which may lead anywhere" if folder.is_symlink() else "file"
                 raise StorageError(f"{folder} is a {kind}. Move it, or choose another --sort_into.")
+            remove_abandoned(folder)
         with writing(self._root):
             self._root.mkdir(parents=True, exist_ok=True)
 
@@ -97,7 +100,7 @@ class AnswerFolders:
         with writing(folder):
             folder.mkdir(exist_ok=True)
             with source.open("rb") as photo:
-                target = add_file(folder, source.stem, source.suffix, photo)
+                target = add_file(folder, source.stem, source.suffix, photo, source.stat().st_mode)
             if target:
                 os.utime(target, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
                 self._copied += 1

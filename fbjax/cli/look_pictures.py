@@ -14,6 +14,7 @@ from fbjax.cli.row_formats import Row
 from fbjax.data.image_files import display_name
 from fbjax.errors import require
 from fbjax.paths import local_path
+from fbjax.storage.copies import remove_abandoned
 from fbjax.storage.files import writing
 
 _SUFFIX, _AT_ONCE = ".looks.png", 16
@@ -30,6 +31,7 @@ def with_pictures(rows: Iterable[Row], model: Classifier, root: str) -> Iterator
     require(not (folder := local_path(root)).is_file(), f"{root} is a file. Give --show a folder.")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(folder)
 
     def each(rest: Iterator[Row]) -> Iterator[Row]:
         while part := list(itertools.islice(rest, _AT_ONCE)):
@@ -39,7 +41,8 @@ def with_pictures(rows: Iterable[Row], model: Classifier, root: str) -> Iterator
                 title = f"{display_name(file.name)}: {in_words(row['name'], row['level'])}"
                 picture = draw_looks(file, looks[: row["iterations"]], title)
                 with writing(folder):
-                    add_file(folder, file.stem, _SUFFIX, io.BytesIO(picture.png))
+                    mode = file.stat().st_mode & 0o666  # It shows the photo, so is as private.
+                    add_file(folder, file.stem, _SUFFIX, io.BytesIO(picture.png), mode)
             yield from part
 
     return each(iter(rows))

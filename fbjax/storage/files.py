@@ -8,7 +8,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from fbjax.errors import FbjaxError, StorageError
 
@@ -83,18 +82,6 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch:
             yield (new := Path(scratch.name, "new"))
             (_replace_folder if new.is_dir() else Path.replace)(new, path)
-
-
-@contextlib.contextmanager
-def creating(path: Path) -> Iterator[BinaryIO]:
-    """Yields a new file, which goes again if the writing fails. It never replaces one."""
-    file = path.open("xb")
-    try:
-        with file:
-            yield file
-    except BaseException:
-        path.unlink()
-        raise
 
 
 def write_synced(path: Path, content: bytes) -> None:

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -14,6 +15,7 @@ import fbjax
 from fbjax.cli import predict
 from fbjax.cli.answer_folders import AnswerFolders
 from tests import tiny
+from tests.processes import finish, start
 
 
 def files_in(folder):
@@ -98,3 +100,40 @@ def test_a_full_disk_leaves_no_part_of_a_photo(tmp_path, monkeypatch):
         folders = AnswerFolders(str(tmp_path / "out"), tiny.TAXONOMY)
         folders.copy({"file": str(photo), "level": "fine", "name": "dark"})
     assert not files_in(tmp_path / "out")
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o400])
+def test_a_copy_and_a_picture_are_as_private_as_their_photo(tiny_run, tmp_path, mode):
+    (photo,) = tiny.write_folders(tmp_path / "in", 1).rglob("*.png")
+    photo.chmod(mode)
+    out = tmp_path / "out"
+    predict.main([f"--model={tiny_run}", f"--sort_into={out}", f"--show={out}", str(photo)])
+    assert [x.stat().st_mode & 0o777 for x in out.rglob("*.png")] == [mode] * 2
+
+
+def test_a_kill_leaves_a_whole_copy_or_none(tmp_path):
+    (photo := tmp_path / "big.jpg").write_bytes(b"Pixels." * 9000)
+    program = f"""
+import os, shutil, fbjax
+from fbjax.cli.answer_folders import AnswerFolders
+shutil.copyfileobj = lambda old, new: (new.write(old.read(20_000)), new.flush(), os._exit(9))
+folders = AnswerFolders({str(out := tmp_path / "out")!r}, fbjax.Taxonomy(class_names=("a", "dark")))
+folders.copy({(row := {"file": str(photo), "level": "fine", "name": "dark"})})
+"""
+    finish(start("-c", program), 9)
+    assert [x.name[0] for x in files_in(out)] == ["."]
+    AnswerFolders(str(out), tiny.TAXONOMY).copy(row)
+    assert files_in(out / "dark") == {Path("big.jpg"): photo.read_bytes()}
+
+
+def test_a_drive_without_links_works_and_a_copy_under_way_is_left_alone(tmp_path, monkeypatch):
+    def while_another_starts(old, new):
+        AnswerFolders(str(tmp_path / "out"), tiny.TAXONOMY)
+        new.write(old.read())
+
+    monkeypatch.setattr(os, "link", Mock(side_effect=PermissionError))
+    monkeypatch.setattr(shutil, "copyfileobj", while_another_starts)
+    (photo := tmp_path / "a.jpg").write_bytes(b"Pixels.")
+    folders = AnswerFolders(str(tmp_path / "out"), tiny.TAXONOMY)
+    folders.copy({"file": str(photo), "level": "fine", "name": "dark"})
+    assert files_in(tmp_path / "out") == {Path("dark/a.jpg"): b"Pixels."}
