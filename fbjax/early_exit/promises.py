@@ -19,6 +19,7 @@ from fbjax.early_exit.thresholds import (
 from fbjax.errors import CalibrationError
 
 _ESTIMATE = "An estimate, and no promise:"
+_OVER_MANY = "That is a rate over many images, and not for this call, which may do worse."
 
 
 class Calibration(NamedTuple):
@@ -169,4 +170,6 @@ def choose_policy(
             halved = " The other half of them serve max_drop." * (for_answers is not known.outcomes)
             raise CalibrationError(f"{error}{halved}", lacks=error.lacks) from None
         policy = policy._replace(answer_at=answer_at)
+    if request.min_accuracy or (basis and not sample):  # A job's sample does speak for that job.
+        words.append(_OVER_MANY)
     return policy._replace(promise=" ".join(words))

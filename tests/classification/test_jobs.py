@@ -105,3 +105,11 @@ def test_naming_an_image_that_the_full_model_calls_unknown_counts_as_a_change(mo
     found.familiarity[2, ::4] = 0
     levels = model.classify(simulated.images(found), max_drop=MAX_DROP).levels
     assert levels.count("unknown") >= COUNT * (1 / 4 - MAX_DROP)
+
+
+def test_only_a_jobs_own_sample_promises_anything_of_that_job(model):
+    model.calibration = Calibration(simulated.outcomes(2000, 0, 0.5))
+    words, job = "a rate over many images, and not for this call", overconfident(0)
+    assert words in model.classify(job[:20], max_drop=MAX_DROP).promise
+    assert words in model.classify(job, min_accuracy=0.8).promise
+    assert words not in model.classify(job, max_drop=MAX_DROP).promise
