@@ -87,11 +87,15 @@ def feedback_loss(
       objective: The weights.
 
     Returns:
-      The mean over the N images.
+      The mean over the N images. It is NaN if a label is not from 0 to classes - 1.
     """
     chex.assert_shape(logits, (None, len(labels), len(taxonomy.class_names)))
     iterations, count, classes = logits.shape
-    targets = jax.nn.one_hot(labels, classes) if labels.ndim == 1 else labels
+    targets = labels
+    if labels.ndim == 1:
+        targets = jax.nn.one_hot(labels, classes)
+        # A label that is no class would add nothing to the loss. Under `jit` nothing can be raised.
+        targets = jnp.where(targets.any(-1, keepdims=True), targets, jnp.nan)
     chex.assert_shape(targets, (count, classes))
     smoothed = optax.smooth_labels(targets, objective.label_smoothing)
     losses = optax.softmax_cross_entropy(logits, smoothed).mean(-1)

@@ -49,6 +49,13 @@ def test_a_wrong_shape_never_broadcasts(logits, labels):
         fbjax.feedback_loss(logits, labels, TAXONOMY, fbjax.Objective())
 
 
+@pytest.mark.parametrize("label", [5, -1, 0.5])
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 1}, {"curriculum": 2}])
+def test_a_label_that_is_no_class_never_passes_for_one(label, options):
+    labels, objective = np.array([*LABELS[1:], label]), fbjax.Objective(**options)
+    assert np.isnan(jax.jit(lambda y: fbjax.feedback_loss(LOGITS, y, TAXONOMY, objective))(labels))
+
+
 def test_the_curriculum_can_start_at_one_kth():
     objective = fbjax.Objective(curriculum=4, first_fine_weight=0.25)
     np.testing.assert_allclose(fine_weights(5, objective), [0.25, 0.5, 0.75, 1, 1])
