@@ -1,5 +1,6 @@
 """JAX's cache of compiled programs, as the commands use it."""
 
+import functools
 import glob
 import logging
 import os
@@ -11,7 +12,7 @@ from typing import Any
 import jax
 
 _log = logging.getLogger(__name__)
-_DAMAGED = "Error reading persistent compilation cache entry for '([^'/]+)'"
+_FAULT = "Error (reading|writing) persistent compilation cache entry for '([^'/]+)': (.*)"
 
 
 def enable() -> None:
@@ -25,15 +26,27 @@ def enable() -> None:
     if not chosen:
         jax.config.update("jax_compilation_cache_dir", str(own))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    warn_once = functools.cache(_log.warning)
 
     def show(message: Warning | str, *details: Any, **more: Any) -> None:
-        if not (found := re.match(_DAMAGED, str(message))):
+        if not (found := re.match(_FAULT, str(message))):
             usual(message, *details, **more)
+            return
+        action, name, cause = found.groups()
+        refusal = re.search(r"\[Errno \d+\] ([^:]+)", cause)
+        if refusal or action == "writing":
+            warn_once(
+                "Warning: the cache %s cannot be used (%s), so each start compiles again. Set %s "
+                "to a writable folder.",
+                chosen or own,
+                refusal[1] if refusal else cause,
+                "JAX_COMPILATION_CACHE_DIR" if chosen else "XDG_CACHE_HOME",
+            )
         elif chosen or not os.access(own, os.W_OK):
-            _log.warning("Warning: the cache %s is damaged. Delete that folder.", chosen or own)
+            warn_once("Warning: the cache %s is damaged. Delete that folder.", chosen or own)
         else:
-            for path in own.glob(f"{glob.escape(found[1])}-*"):
+            for path in own.glob(f"{glob.escape(name)}-*"):
                 path.unlink(missing_ok=True)
 
-    warnings.filterwarnings("always", _DAMAGED)
+    warnings.filterwarnings("always", _FAULT)
     warnings.showwarning = show  # type: ignore[assignment]

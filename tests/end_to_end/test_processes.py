@@ -72,6 +72,14 @@ def test_a_damaged_compilation_cache_mends_itself_or_is_named(tmp_path):
     assert predict() == predict(str(cache)) == (wanted, "Ran in JAX.\n")
 
 
+def test_a_cache_that_cannot_be_made_is_not_called_damaged(tmp_path):
+    (home := tmp_path / "home").touch()  # Not even root can make a folder in it.
+    where = {"JAX_COMPILATION_CACHE_DIR": "", "XDG_CACHE_HOME": str(home)}
+    _, errors = command("predict", "--model=cifar100", PHOTO, **where)
+    warning, _ = errors.splitlines()
+    assert "(Not a directory)" in warning and "Set XDG_CACHE_HOME" in warning
+
+
 def test_names_are_printed_alike_everywhere_and_no_wait_is_silent(tmp_path):
     names = ["a\x1b[31m", "b\xa0c", "\U0001f469\u200d\U0001f680", "d"]
     shown = ["a\\x1b[31m", *names[1:]]
