@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NEW_ENOUGH := import sys; sys.version_info < (3, 11) and sys.exit("fbjax needs Python 3.11 or later. Name one: make demo PYTHON=python3.12")
 
-.PHONY: demo test test-end-to-end test-slow test-hub lint check-install docs install
+.PHONY: demo test test-end-to-end test-slow test-hub test-newest lint check-install docs install
 
 demo: install
 	$(BIN)/python -m experiments.demo
@@ -19,6 +19,14 @@ test-slow: install
 test-hub: install
 	$(BIN)/pip install -q -e '.[reference]'
 	$(BIN)/python -m pytest -q -m hub
+
+# The newest dependencies that resolve, and then the older JAX that the extra `onnx` asks for.
+test-newest:
+	rm -rf .venv-newest && $(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install -q -e '.[test]'
+	.venv-newest/bin/python -m pytest -q -n 2 --dist=loadfile
+	.venv-newest/bin/pip install -q -e '.[test,onnx]'
+	.venv-newest/bin/python -m pytest -q -n 2 --dist=loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import gc
+import importlib.util
 import os
 from pathlib import Path
 
@@ -61,7 +62,13 @@ def tiny_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_export(tiny_run, tmp_path_factory):
+def onnx_extra():
+    if not importlib.util.find_spec("jax2onnx"):
+        pytest.skip("The extra `onnx` is not installed.")
+
+
+@pytest.fixture(scope="session")
+def tiny_export(onnx_extra, tiny_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported")
     fbjax.export_onnx(fbjax.load(tiny_run), folder, min_confidence=0.8, min_accuracy=0.96)
     return folder

@@ -4,10 +4,11 @@ import importlib.util
 import json
 
 import numpy as np
-import onnxruntime
 
 
 def probabilities(folder, images, iterations):
+    import onnxruntime  # The tests also run without it.
+
     names = json.loads((folder / "model.json").read_text())["graphs"]
     graphs = [onnxruntime.InferenceSession(folder / name) for name in names]
     first, *state = graphs[0].run(None, {"images": images})

@@ -30,6 +30,8 @@ from tests import exported, profiles, tiny
 from tests.image_forms import SAVERS
 from tests.processes import ROOT, finish, start
 
+pytestmark = pytest.mark.usefixtures("onnx_extra")
+
 
 @pytest.mark.parametrize("module", ["jax2onnx", "flax.nnx"])
 def test_a_missing_or_broken_dependency_is_named(tiny_run, tmp_path, monkeypatch, module):
