@@ -18,7 +18,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 import fbjax
 from fbjax import runtime
 from fbjax.classification.datasets import examples
-from fbjax.classification.evaluate.distinct import predict_distinct
+from fbjax.classification.evaluate.new_images import predict_new
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.classification.train.pretrained.heads import Head, cross_validate, fit_head
 from fbjax.classification.train.pretrained.mixing import fit_mixing
@@ -26,7 +26,7 @@ from fbjax.cli.command import Command
 from fbjax.cli.presets import preset_settings
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
-from fbjax.data.image_set import assign_folds
+from fbjax.data.holding_out import assign_folds
 from fbjax.early_exit.request import UNKNOWN_RATE
 from fbjax.early_exit.rules import Policy
 from fbjax.early_exit.scoring import score
@@ -83,7 +83,7 @@ def _measure(source: Path, folder: Path, values: Any) -> dict[str, Any]:
     settings = preset_settings(fbjax.PretrainedSettings, f"--preset={values.preset}")
     fbjax.train_classifier(settings, fbjax.load_folders(source, pretrained=settings), folder)
     model: Any = fbjax.load(folder)
-    test = predict_distinct(model, examples.labelled(source, None, model)).predictions.outcomes
+    test = predict_new(model, examples.labelled(source, None, model)).predictions.outcomes
     costs, every = model.runtime.costs, tuple(range(len(model.macs)))
     found = {
         "photos": test.images,

@@ -5,12 +5,14 @@ python -m benchmarks.trust --source=DIR --workdir=NEW
 DIR holds train/CLASS/ and test/CLASS/, as Caltech-101 does in the manual.
 """
 
+import dataclasses
 import json
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -19,6 +21,7 @@ from fbjax import runtime
 from fbjax.classification.datasets.examples import OTHER
 from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.train.pretrained.features import FeatureStore
+from fbjax.classification.train.pretrained.trainer import PretrainedClassification
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
@@ -29,8 +32,9 @@ from fbjax.early_exit.request import Request
 from fbjax.early_exit.rules import UNKNOWN
 from fbjax.early_exit.savings import score_job
 from fbjax.errors import require
+from fbjax.training.checkpoints import Progress
 
-_KNOWN_CLASSES, _SEEDS, _WRONG_SHARE = 15, 5, 0.05
+_KNOWN_CLASSES, _SEEDS, _WRONG_SHARE, _DRAWS_OF_FEW = 15, 5, 0.05, 200
 _EARLY_EXITS = {"full": Request(), "max_drop": Request(0.01), "0.8": Request(min_confidence=0.8)}
 
 
@@ -66,6 +70,24 @@ def _unknown(folder: Path, data: fbjax.ImageData) -> dict[str, Any]:
     return found
 
 
+def _few_photos(data: fbjax.ImageData) -> dict[str, Any]:
+    """Many models of two classes with ten photos each. They are trained in full, and not saved."""
+    own, taxonomy = [], fbjax.Taxonomy(class_names=("first", "second"))
+    for seed in range(_DRAWS_OF_FEW):
+        random = np.random.RandomState(seed)
+        classes = random.choice(len(data.taxonomy.class_names), 2, replace=False)
+        splits = []
+        for images in (data.train, data.test):
+            rows = [random.permutation(np.flatnonzero(images.labels == x))[:10] for x in classes]
+            part = images.select(np.concatenate(rows))
+            splits.append(dataclasses.replace(part, labels=part.labels == classes[1]))
+        few = dataclasses.replace(data, train=splits[0], test=splits[1], taxonomy=taxonomy)
+        task = PretrainedClassification(fbjax.PretrainedSettings(), few, None)
+        results, _ = task.finish(task.initial_state(jax.random.key(0)), Progress()).score()
+        own.append(results["unknown"])
+    return {"draws": len(own), "known": np.mean(own), "a_tenth_or_more": sum(x >= 0.1 for x in own)}
+
+
 def _suspects(folder: Path, files: Sequence[Path], random: np.random.RandomState) -> float:
     """The share of the wrong labels that are among as many first suspects."""
     names = [file.parent.name for file in files]
@@ -91,7 +113,8 @@ def _meaningless(folder: Path, files: Sequence[Path]) -> dict[str, Any]:
             paths.append(folder / f"{len(paths)}.jpg")
             version.save(paths[-1], quality=70)
     results = _train(folder, paths, (str(index // 4 % 4) for index in range(len(paths))))
-    return {"top1": results["top1"][-1], "photos": results["images"]["test"], "chance": 0.25}
+    counts = {"photos": results["images"]["test"], "series": results["series"]}
+    return {"top1": results["top1"][-1], **counts, "chance": 0.25}
 
 
 def _seconds_to_group(files: Sequence[Path]) -> dict[str, dict[int, float]]:
@@ -141,6 +164,7 @@ def main(arguments: list[str]) -> None:
         suspects.append(_suspects(folder / f"wrong{seed}", own, random))
     results = {
         "unknown": unknown,
+        "few_photos": _few_photos(data),
         "suspects_found": suspects,
         "meaningless": _meaningless(folder / "meaningless", files),
         "seconds_to_group": _seconds_to_group(files),

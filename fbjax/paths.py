@@ -6,6 +6,7 @@ import functools
 import logging
 import re
 import tempfile
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -29,6 +30,18 @@ def local_path(given: str | Path) -> Path:
         path = path.absolute()  # It may hold a run, which must still open.
         _log.warning("Warning: %s stands for the local folder %s, and no bucket.", given, path)
     return path
+
+
+def without_folders(text: str, folders: Iterable[Path]) -> str:
+    """A path or a message, with each path in it starting below the first folder that holds it."""
+    for folder in folders:
+        forms = [str(folder.absolute()), str(folder)]
+        for form in (*forms, *(unicodedata.normalize("NFC", x) for x in forms)):
+            start = r"(?<![^\s'])" + re.escape(form.rstrip("/"))
+            text = re.sub(f"{start}/", "", text)
+            if "/" in form.strip("/"):  # A bare name may be any word, and gives nothing away.
+                text = re.sub(rf"{start}(?=[.,:]?(\s|$))", "the source folder", text)
+    return text
 
 
 def is_misread(path: Path) -> bool:

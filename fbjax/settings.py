@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import types
 import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -43,8 +44,16 @@ class Settings:
                     _check(field, item)
 
 
+def without_none(kind: Any) -> Any:
+    """`int`, for `int | None`."""
+    return typing.get_args(kind)[0] if types.NoneType in typing.get_args(kind) else kind
+
+
 def _plain(name: str, kind: Any, value: Any) -> Any:
     """Settings must hash, to be static under `jit`, and must be saved as JSON."""
+    if value is None and types.NoneType in typing.get_args(kind):
+        return None
+    kind = without_none(kind)
     if hasattr(value, "tolist"):  # NumPy's and JAX's arrays and scalars.
         value = value.tolist()
     if typing.get_origin(kind) is tuple:

@@ -1,6 +1,8 @@
 """The runs in tests/fixtures. Never write them again: migrate.
 
-A release writes its own, with itself first on the path: python -m tests.released_runs FOLDER
+A release writes its own, with itself first on the path:
+python -m tests.released_runs FOLDER RECIPE...
+
 Each recipe uses public names alone, and runs in a scratch folder.
 """
 
@@ -14,11 +16,11 @@ from pathlib import Path
 
 import flax.linen as nn
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 import fbjax
 from fbjax.settings import from_flat
-from tests import backbones, stick_people, tiny
+from tests import backbones, scenes, stick_people, tiny
 
 IMAGES = tiny.images(12, 0)[0]
 GROUPED = ("warm/red", "warm/green", "cold/blue", "cold/dark")
@@ -69,6 +71,27 @@ def photos_tuned(folder):
     photos(folder, adapter_ranks=(2,), steps=30, checkpoint_every=10, learning_rate=0.02)
 
 
+def write_mirrored(root, count=30):
+    """Pictures, each beside its mirror, in three classes that mean nothing."""
+    for seed in range(count):
+        picture = scenes.picture(seed, (32, 24))
+        for kind, image in enumerate((picture, ImageOps.mirror(picture))):
+            scenes.save(image, Path(root, "abc"[seed % 3], f"{seed}_{kind}.bmp"))
+    return root
+
+
+def mirrored(folder):
+    data = fbjax.load_folders(write_mirrored("photos"), 8)
+    fbjax.train_classifier(tiny.settings(calibration_share=0.1), data, folder)
+
+
+def mirrored_tuned(folder):
+    options = {"adapter_ranks": (2,), "steps": 30, "checkpoint_every": 10, "learning_rate": 0.02}
+    settings = fbjax.PretrainedSettings(backbone=backbones.write(Path("backbone")), **options)
+    data = fbjax.load_folders(write_mirrored("photos"), pretrained=settings)
+    fbjax.train_classifier(settings, data, folder)
+
+
 def hourglass(folder, network="feedback"):
     source = stick_people.write_json(Path("mpii"), stick_people.rows(Path("mpii"), 40))
     options = {"network": network, "stem_widths": (4,), "stem_strides": (2,), "widths": (4,)}
@@ -82,7 +105,7 @@ def adder(folder):
     fbjax.train_adder(fbjax.AdderSettings(log_every=100, checkpoint_every=300), folder)
 
 
-RECIPES = (feedback, resnet, own, photos, photos_tuned, hourglass, adder)
+RECIPES = (feedback, resnet, own, photos, photos_tuned, mirrored, mirrored_tuned, hourglass, adder)
 
 
 def load(folder, name):
@@ -100,10 +123,10 @@ def answers(model):
     return np.round(model.probabilities(IMAGES).astype(float), 6).tolist(), exact
 
 
-def write(out):
+def write(out, names):
     """Each run keeps its end, and the checkpoint before its last."""
     found = {}
-    for recipe in RECIPES:
+    for recipe in (x for x in RECIPES if x.__name__ in names):
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             recipe(run := Path("runs", name := recipe.__name__))
             if recipe is feedback:  # It then holds an earlier calibration too.
@@ -118,4 +141,4 @@ def write(out):
 
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1]).absolute())
+    write(Path(sys.argv[1]).absolute(), sys.argv[2:])

@@ -40,6 +40,7 @@ def assert_ends_alike(run, finished, checkpoints):
     assert distance(ours) < 0.05 * distance(before), "It ended short of the release's own end."
     new, old = (read_json(each / "results.json") for each in (run, finished))
     assert new.keys() >= old.keys() - {"passes_computed"}
-    for key in ("parameters", "virtual_depth", "graph_depth", "steps", "images"):
+    for key in ("parameters", "virtual_depth", "graph_depth", "steps"):
         assert new.get(key) == old.get(key)
+    assert new.get("images", {}).get("train") == old.get("images", {}).get("train")
     assert "sizes" in new or new.get("macs") == old.get("macs")  # To tell that takes more.

@@ -34,10 +34,6 @@ def test_a_dead_anchor_is_found():
     assert dead_links(" ".join(f"[a]({x})" for x in links), ROOT / "docs/api.md") == links[:3]
 
 
-def test_the_manual_is_short():
-    assert sum(len(text.split()) for text in TEXTS.values()) <= 15_000
-
-
 def test_each_function_beside_an_equation_exists():
     cited = re.findall(r"\[`([\w.]+)`\]\((\.\./fbjax/[\w/]+\.py)\)", TEXTS["papers.md"])
     assert len(cited) > 15

@@ -15,6 +15,7 @@ import numpy as np
 
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.photo_cache import load_photos
+from fbjax.classification.datasets.splits import divide_published
 from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.classification.train.pretrained.heads import Head
@@ -76,7 +77,7 @@ def main(arguments: list[str]) -> None:
     own = checkpoint.read_preprocessing(**SOURCE)
     pixels = PixelFormat(**own._replace(size=own.window, stretch=True)._asdict(), looks_closer=True)
     splits = {"train": files[_TEST.stop :], "test": files[_TEST]}
-    data = load_photos("ImageNet", splits, taxonomy, pixels, values.data_dir)
+    data = load_photos("ImageNet", splits, taxonomy, pixels, values.data_dir, divide_published)
     backbone = checkpoint.read_backbone(**SOURCE).config
     config = MultiScaleConfig(backbone=backbone, sizes=values.sizes, closer=True)
     network = MultiScaleNetwork(config, len(ids))

@@ -7,41 +7,63 @@ import numpy as np
 
 from fbjax.classification.datasets.splits import largest_unseen_share
 from fbjax.data.image_set import ImageSet, image_keys
-from fbjax.data.near_copies import has_copy
-from fbjax.data.thumbnails import SIDE
+from fbjax.data.padding import in_batches
+from fbjax.data.perceptual_hash import perceptual_hashes, resembles
 from fbjax.storage.bundles import Bundle
 
 _log = logging.getLogger(__name__)
 
 
+class Resemblance(NamedTuple):
+    """What the hashes suggest of each of some photos.
+
+    Attributes:
+      lookalike: It looks like a training photo.
+      near_copy: It looks like those of one series alone. If it looks like several, the hash cannot
+        tell such photos apart, as happens with a fixed camera.
+    """
+
+    lookalike: np.ndarray
+    near_copy: np.ndarray
+
+
 class TrainedOn(NamedTuple):
     """Keys of the training images of a model and of its ancestors. All are empty if unknown.
+
+    A model is passed on to others, so it keeps no pixel of them, and no path.
 
     Attributes:
       pixels: The `image_key` of each, at the size at which it was trained on.
       files: The checksum of each one's file, which holds at any size. Arrays have none.
-      thumbnails: Those of the files, by which their near-copies are known.
+      hashes, series: The perceptual hash of each file, and beside it a number for its series.
       partial: Whether an ancestor's images are missing from them.
     """
 
     pixels: np.ndarray = np.zeros(0, np.uint64)
     files: np.ndarray = np.zeros(0, np.uint32)
-    thumbnails: np.ndarray = np.zeros((0, SIDE, SIDE, 3), np.uint8)
+    hashes: np.ndarray = np.zeros(0, np.uint64)
+    series: np.ndarray = np.zeros(0, np.uint32)
     partial: bool = False
 
     @classmethod
     def of(cls, images: ImageSet) -> "TrainedOn":
         """The keys of these images, in their order."""
-        files = () if images.ranks is None else images.ranks
-        keys = cls(image_keys(images), np.array(files).astype(np.uint32))
-        return keys if images.thumbnails is None else keys._replace(thumbnails=images.thumbnails)
+        if images.checksums is None or images.thumbnails is None:
+            return cls(image_keys(images))
+        files = images.checksums.astype(np.uint32)
+        # By its first file, so that a series keeps its number when a child trains on it again.
+        _, first, index = np.unique(images.series_numbers(), return_index=True, return_inverse=True)
+        hashes = perceptual_hashes(images.thumbnails)
+        return cls(image_keys(images), files, hashes, files[first[index]])
 
     @classmethod
     def unpack(cls, bundle: Bundle) -> "TrainedOn":
         """Undoes `pack`."""
-        keys = {
-            x: bundle.arrays[k] for x in cls._fields if (k := f"trained_on.{x}") in bundle.arrays
-        }
+        prefix = "trained_on."
+        keys = {k.removeprefix(prefix): x for k, x in bundle.arrays.items() if k.startswith(prefix)}
+        if "thumbnails" in keys:  # Earlier models kept these, which must not be saved again.
+            keys["hashes"] = perceptual_hashes(keys.pop("thumbnails"))
+            keys["series"] = np.arange(len(keys["hashes"]), dtype=np.uint32)
         return cls(**keys, partial=bundle.description.get("trained_on_more", False))
 
     def pack(self) -> Bundle:
@@ -51,27 +73,30 @@ class TrainedOn(NamedTuple):
 
     def joined(self, other: "TrainedOn") -> "TrainedOn":
         """The keys of both."""
-        both = {x.tobytes(): x for x in (*self.thumbnails, *other.thumbnails)}
+        older = ~np.isin(self.hashes, other.hashes)
         return TrainedOn(
             np.union1d(self.pixels, other.pixels),
             np.union1d(self.files, other.files),
-            np.array([*both.values()], np.uint8).reshape(-1, SIDE, SIDE, 3),
+            np.concatenate([self.hashes[older], other.hashes]),
+            np.concatenate([self.series[older], other.series]),
             self.partial or other.partial,
         )
 
-    def resembles(self, keys: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarray:
-        """Marks the images that are among these, or are near-copies of them."""
-        same = np.isin(keys, self.pixels)
-        return same if thumbnails is None else same | has_copy(thumbnails, self.thumbnails)
+    def resemblance(self, thumbnails: np.ndarray) -> Resemblance:
+        """For the photos of these thumbnails."""
+        counts = np.zeros(len(thumbnails), int)
+        for part in in_batches(range(len(thumbnails)), 256) if len(self.hashes) else ():
+            near = resembles(thumbnails[part], self.hashes)
+            counts[part] = [len(np.unique(self.series[row])) for row in near]
+        return Resemblance(counts > 0, counts == 1)
 
     def among(self, images: ImageSet) -> np.ndarray:
-        """`resembles`, which for any of a photo's versions holds for all."""
-        seen = self.resembles(image_keys(images), images.thumbnails)
-        if images.ranks is None:
-            return seen
-        return np.isin(images.ranks, images.ranks[seen]) | np.isin(
-            np.uint32(images.ranks), self.files
-        )
+        """Marks each series that holds one of these images, or what seems a near-copy of one."""
+        seen, series = np.isin(image_keys(images), self.pixels), images.series_numbers()
+        if images.checksums is not None and images.thumbnails is not None:
+            seen |= np.isin(images.checksums, self.files)
+            seen |= self.resemblance(images.thumbnails).near_copy
+        return np.isin(series, series[seen])
 
 
 def seen_by_parent(
@@ -83,7 +108,7 @@ def seen_by_parent(
       same_framing: Whether equal images have equal pixels for both models.
       related: Whether the models share a class. If not, the images are taken to be others.
     """
-    by_file = len(parent.files) and images.ranks is not None
+    by_file = len(parent.files) and images.checksums is not None
     if len(parent.pixels) and not parent.partial and (same_framing or by_file or not related):
         return parent.among(images)
     return None

@@ -14,6 +14,7 @@ from absl import flags
 
 from fbjax.cli.process import HELP, asks_for_help
 from fbjax.errors import SettingsError, printable
+from fbjax.settings import without_none
 
 _GUARD = "\0"  # No argument can hold it.
 _DEFINE: dict[type, Any] = {
@@ -61,7 +62,7 @@ class Command:
             elif field.name not in self.values:  # Two kinds of settings may share it.
                 choices = ", ".join(map(str, field.metadata["choices"]))
                 description = field.metadata["help"] + (f" Choices: {choices}." if choices else "")
-                self.flag(field.name, hints[field.name], field.default, description)
+                self.flag(field.name, without_none(hints[field.name]), field.default, description)
                 self._detail |= {field.name} if detail else set()
 
     def hide(self, *names: str) -> None:

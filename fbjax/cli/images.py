@@ -10,6 +10,8 @@ from fbjax.cli.training import TrainingCommand
 from fbjax.errors import require
 from fbjax.training.fine_tuning import Parent
 
+_SIZE_OF_PRESETS = 32  # Their shifts would move much of a smaller image out of sight.
+
 
 def build_command(usage: str | None) -> TrainingCommand:
     """The command's flags."""
@@ -18,7 +20,7 @@ def build_command(usage: str | None) -> TrainingCommand:
     command.flag("dataset", str, "", "Instead, a set that TFDS has prepared as ArrayRecord.")
     command.flag("labels", str, "", "A CSV file of file and class, if there are no class folders.")
     command.flag("taxonomy", str, "", "A CSV file of class and group.")
-    command.flag("image_size", int, 32, "The side to which images are resized.")
+    command.flag("image_size", int, _SIZE_OF_PRESETS, "The side to which images are resized.")
     return command
 
 
@@ -35,6 +37,8 @@ def train(command: TrainingCommand, arguments: list[str]) -> None:
         inherited["image_size"] = parent.image_size or values.image_size
         machine = ("precision", "convolution", "remat")
         command.set_unless_given({k: x for k, x in inherited.items() if k not in machine})
+    if values.image_size < _SIZE_OF_PRESETS and not values.backbone:
+        command.set_unless_given({"crop_padding": None})
     settings = command.start()
     pretrained = settings if values.backbone else None
     options = {"taxonomy": values.taxonomy, "data_dir": values.data_dir, "pretrained": pretrained}

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fbjax.classification.report.overview import exits_table
+from fbjax.classification.report.overview import caveats, exits_table
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.cli import hosts
 from fbjax.cli.command import Command
@@ -207,6 +207,8 @@ class TrainingCommand(Command):
         if is_primary():
             run = SavedRun.read(self.workdir)
             print(report_section(run.results["task"]).summary(run).text())
+            for line in caveats(run) if "series" in run.results else ():
+                print(line)
             if run.results.get("early_exit") and (table := exits_table(run)).rows:
                 print(table.text())
             if suspects := run.results.get("suspects"):

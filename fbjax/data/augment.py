@@ -14,8 +14,11 @@ class Augmentation(Settings):
     """The defaults are the recipe of the Feedback Networks authors."""
 
     flip: bool = setting(True, "Mirror half of the training images.")
-    crop_padding: int = setting(
-        4, "Move each training image by up to this many pixels.", at_least=0
+    crop_padding: int | None = setting(
+        None,
+        "Move each training image by up to this many pixels. By default an eighth of its side, "
+        "and at most 4.",
+        at_least=0,
     )
     jitter: float = setting(
         0.0, "Change brightness, contrast and colour by up to this share.", at_least=0, at_most=1
@@ -48,7 +51,10 @@ def _augment_one(key: jax.Array, image: jax.Array, settings: Augmentation) -> ja
         image = jnp.where(jax.random.bernoulli(flip_key), image[:, ::-1], image)
     if settings.jitter:
         image = jitter_colours(jitter_key, image, settings.jitter)
-    if pad := settings.crop_padding:
+    pad = settings.crop_padding
+    if pad is None:
+        pad = min(len(image) // 8, 4)
+    if pad:
         top, left = jax.random.randint(crop_key, (2,), 0, 2 * pad + 1)
         padded = jnp.pad(image, [(pad, pad), (pad, pad), (0, 0)])
         image = jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)

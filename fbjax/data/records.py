@@ -32,8 +32,8 @@ class Source(NamedTuple):
     Attributes:
       taxonomy: What the labels stand for, if they are classes. It is kept in the metadata.
       splits: 'train' and any others, each yielding a uint8 image and its label, or the
-        error that made an image unreadable. A user's own files add each image's rank, path and
-        thumbnail, as in `ImageSet`. With ranks, adding images moves few others between the splits.
+        error that made an image unreadable. A user's own files add each image's checksum, path and
+        thumbnail, as in `ImageSet`.
     """
 
     taxonomy: Settings | None
@@ -133,10 +133,10 @@ def _open_split(builder: FbjaxImages, split: str, size: int) -> ImageSet:
         read = read(np.arange(len(labels))).__getitem__
     if not (about := builder.info.metadata["files"][split]):
         return ImageSet(labels, read)
-    ranks, files, texts = zip(*about, strict=True)
+    checksums, files, texts = zip(*about, strict=True)
     small = np.frombuffer(bytes.fromhex("".join(texts)), np.uint8).reshape(-1, SIDE, SIDE, 3)
     return ImageSet(
-        labels, read, ranks=np.array(ranks), files=np.array(files, "O"), thumbnails=small
+        labels, read, files=np.array(files, "O"), checksums=np.array(checksums), thumbnails=small
     )
 
 

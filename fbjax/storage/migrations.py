@@ -1,19 +1,20 @@
 """All that is known of earlier formats. Files are converted as they are read, never on disk.
 
 Format 1 had one flat `architecture`, and recorded less. Format 2 split a network's settings in
-two, and had one schema for the results over a backbone and another for the rest.
+two, and had one schema for the results over a backbone and another for the rest. Format 3
+scored near-copies once, and kept a thumbnail of each training photo, which `TrainedOn` drops.
 """
 
 import contextlib
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Formats 1 and 2 did not mark a shipped calibration. These begin the SHA-256 of its confidences.
 _SHIPPED = ("e2a3d18a9e160767", "bd619718200b0925")
 
@@ -34,6 +35,9 @@ def _settings(version: int, saved: dict[str, Any]) -> None:
     if version < 3 and "backbone" in (settings := saved.get("settings", {})):
         settings["whole_frame"] = False
         settings.pop("state", None)
+    if version < 4 and "backbone" in saved.get("settings", {}):
+        # These counted a test split that such a run may not have had.
+        saved["facts"] = {k: x for k, x in saved["facts"].items() if not k.startswith("number of")}
 
 
 def _results(version: int, saved: dict[str, Any]) -> None:
@@ -44,6 +48,10 @@ def _results(version: int, saved: dict[str, Any]) -> None:
         saved["early_exit"] = [{"state": True, **row} for row in saved.get("early_exit", ())]
     if version < 3 and saved.get("task") == "classification":
         saved |= {"cross_validated": False, "suspects": [], "closer": False}
+    if version < 4 and saved.get("task") == "classification":
+        scored = saved["images"]["test"]
+        saved |= {"series": scored, "effective_images": scored, "one_series_classes": []}
+        saved |= {"lookalikes": 0, "without_lookalikes": None, "balanced_top1": None}
 
 
 def _keep_own_design(path: Path, saved: dict[str, Any]) -> None:
@@ -140,14 +148,28 @@ def splits_alike(
     return taken == [set(x.tolist()) for x in held_out]
 
 
-def copies_alike(version: int, photos: np.ndarray, keys: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether a run of this format kept together the images that are one photo today.
+def copies_alike(
+    version: int,
+    stages: Sequence[tuple[np.ndarray, np.ndarray]],
+    keys: np.ndarray,
+    across_classes: Callable[[], np.ndarray],
+) -> bool:
+    """Whether a run of this format kept together the images that are one series today.
 
-    Format 1 took no notice of copies. Format 2 knew those of one class and of one `image_key`, and
-    parted even those if they were most of their class.
+    Format 1 took no notice of copies. Format 2 knew those of one class and of one `image_key`.
+    Format 3 guessed across classes. Each had its own way with a series that is most of its class.
+
+    Args:
+      stages: The series and the labels of all the images, and of those that the test split leaves.
+      keys, across_classes: For all the images, their keys, and their series regardless of class.
     """
-    _, first, index, counts = np.unique(photos, True, True, True)
-    if version != 2:
-        return version > 2 or counts.max() == 1
-    same = (keys == keys[first][index]) & (labels == labels[first][index])
-    return same.all() and (counts <= np.maximum(np.bincount(labels)[labels[first]] / 2, 1)).all()
+    if version > 3:
+        return True
+    for series, labels in stages:
+        _, first, counts = np.unique(series, return_index=True, return_counts=True)
+        if (counts > np.maximum(np.bincount(labels)[labels[first]] / 2, 1)).any():
+            return False
+    series, _ = stages[0]
+    if version == 3:
+        return bool((across_classes() == series).all())
+    return bool((keys == keys[series]).all() if version == 2 else len({*series}) == len(series))

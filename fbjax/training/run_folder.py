@@ -13,7 +13,7 @@ from typing import Any
 
 from fbjax.errors import SettingsError, StorageError, some_of
 from fbjax.report.saved_run import SavedRun
-from fbjax.settings import flatten
+from fbjax.settings import flatten, from_flat
 from fbjax.storage.bundles import DamagedError, read_json, read_versioned, write_json
 from fbjax.storage.files import SCRATCH, writing
 from fbjax.storage.locks import RUN_LOCK, locked
@@ -58,6 +58,16 @@ def read_record(folder: Path, task: str) -> dict[str, Any] | None:
 def _described(settings: RunSettings, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as settings.json holds them."""
     return json.loads(json.dumps({**dataclasses.asdict(settings), **overrides}))
+
+
+def _with_choices_of_run(folder: Path, settings: RunSettings) -> Any:
+    """A setting that is None, and so left to fbjax, keeps the value of a run that has begun."""
+    own = flatten(settings)
+    saved = sharding.ask_primary(read_record, folder, settings.TASK)
+    if not saved or None not in own.values():
+        return settings
+    kept = {k: x for k, x in flatten(saved["settings"]).items() if own.get(k, 0) is None}
+    return from_flat(type(settings), own | kept)
 
 
 def check_settings(
@@ -143,6 +153,7 @@ def _require_alike(described: dict[str, Any], data: str) -> None:
 @contextlib.contextmanager
 def own_folder(folder: Path, task: Task) -> Iterator[None]:
     """Claims `folder` for this run."""
+    task.settings = _with_choices_of_run(folder, task.settings)
     described = _described(task.settings, task.settings_overrides)
     _require_alike(described, task.fingerprint)
     _require_newest_on_primary(folder)

@@ -57,7 +57,9 @@ def random_model(kind):
     plain = MultiScaleNetwork(dataclasses.replace(config, knows_unknown=False), 4)
     variables = jax.tree.map_with_path(weights, variable_shapes(plain, 96))
     features = random.normal(size=(40, config.backbone.features))
-    known = fit_known(features, np.arange(40) % 4, np.ones(40, bool))[0]._asdict()
+    known = fit_known(features, np.arange(40) % 4, np.arange(40), np.ones(40, bool), -features[:2])[
+        0
+    ]._asdict()
     variables["known"] = {config.name(t): known for t in range(3)}
     framing = {"stretch": True, "looks_closer": True} if closer else {"window": 96}
     pixels = PixelFormat(size=100, mean=(120, 110, 100), deviation=(60, 50, 70), **framing)
@@ -95,7 +97,7 @@ def test_training_features_equal_jax(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["swiglu", "bottleneck"])
-def test_int8_is_near_float32_in_the_library_and_in_an_export(kind, tmp_path):
+def test_int8_is_near_float32_in_the_library_and_in_an_export(onnx_extra, kind, tmp_path):
     model, exact = random_model(kind).with_precision("int8"), in_jax(kind).probabilities(PHOTOS)
     fbjax.export_onnx(model, tmp_path)
     onnx.checker.check_model(tmp_path / "iteration2.onnx")
@@ -135,7 +137,9 @@ def test_a_calibration_backs_only_its_own_precision(home, tmp_path):
         assert f"--precision={made}" in foreign.promise
 
 
-def test_the_commands_take_int8_and_convert_once(home, tmp_path, monkeypatch, capsys, caplog):
+def test_the_commands_take_int8_and_convert_once(
+    onnx_extra, home, tmp_path, monkeypatch, capsys, caplog
+):
     caplog.set_level("INFO", "fbjax")
     monkeypatch.setattr(trace_cache, "_folder", tmp_path / "kept")
     calls, measure = [], ranges.measure_ranges

@@ -165,3 +165,18 @@ def test_ctrl_c_during_the_imports_gives_no_traceback():
     next(line for line in process.stderr if "numpy" in line)
     process.send_signal(signal.SIGINT)
     assert "Traceback" not in finish(process, status=130)[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "shift"),
+    [([], 3), (["--image_size=8"], None), (["--image_size=8", "--crop_padding=3"], 3)],
+)
+def test_a_presets_shift_is_not_used_on_smaller_images(tmp_path, monkeypatch, flags, shift):
+    def show_shift(settings, *_, **__):
+        raise SystemExit([settings.augmentation.crop_padding])
+
+    monkeypatch.setattr("fbjax.cli.images.train_classifier", show_shift)
+    source = tiny.write_folders(tmp_path / "photos")
+    with pytest.raises(SystemExit) as stopped:
+        images.main([str(source), f"--workdir={tmp_path / 'run'}", *flags])
+    assert stopped.value.code == [shift]

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from fbjax.data import near_copies
-from fbjax.data.near_copies import group_copies, has_copy
+from fbjax.data.near_copies import group_copies
+from fbjax.data.perceptual_hash import perceptual_hashes, resembles
 from fbjax.data.thumbnails import thumbnail
 from tests import scenes, tiny
 
@@ -21,17 +22,20 @@ def test_each_version_joins_its_own_picture_and_no_other(kind):
     pictures = [scenes.picture(seed) for seed in range(40)]
     versions = [scenes.VERSIONS[kind](x) for x in pictures[:20]]
     assert groups(pictures + versions) == [*range(40), *range(20)]
-    assert (
-        has_copy(thumbnails(pictures), thumbnails(versions)).tolist() == [True] * 20 + [False] * 20
-    )
+    alike = resembles(thumbnails(versions), perceptual_hashes(thumbnails(pictures)))
+    assert (alike == np.eye(20, 40)).all()
 
 
 def test_real_photos_find_their_versions_and_hardly_each_other(real_data):
     files = sorted((real_data / "caltech/test").glob("*/*"))[::5]
     photos = [Image.open(file).convert("RGB") for file in files]
     assert len(set(groups(photos))) >= len(photos) - 1
+    hashes, own = perceptual_hashes(thumbnails(photos)), np.eye(len(photos), dtype=bool)
     for version in scenes.VERSIONS.values():
-        assert has_copy(thumbnails(map(version, photos)), thumbnails(photos)).mean() > 0.96
+        versions = list(map(version, photos))
+        assert np.mean(groups(photos + versions)[len(photos) :] == np.arange(len(photos))) > 0.95
+        alike = resembles(thumbnails(versions), hashes)
+        assert alike[own].mean() > 0.96 and (alike & ~own).any(1).mean() < 0.03
 
 
 @pytest.mark.parametrize("share", [0.3, 0.1])
@@ -48,7 +52,6 @@ def test_a_frames_version_is_found_among_many_frames_of_its_camera(kind):
     versions = [scenes.VERSIONS[kind](frame.crop((5, 0, 320, 236))) for frame in frames]
     found = np.array(groups(frames + versions))
     assert found[:100].tolist() == list(range(100)) and np.mean(found[100:] == found[:100]) > 0.85
-    assert has_copy(thumbnails(versions), thumbnails(frames)).mean() > 0.85
 
 
 def test_plain_or_noisy_images_are_not_copies_unless_their_keys_are_equal():

@@ -47,6 +47,7 @@ RESUMED = {
         f"format_2/{name}": getattr(released_runs, name)
         for name in ("feedback", "resnet", "own", "photos_tuned", "hourglass", "adder")
     },
+    **{f"format_3/{name}": getattr(released_runs, name) for name in ("mirrored", "mirrored_tuned")},
 }
 
 

@@ -8,12 +8,13 @@ import chex
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import fbjax
 from fbjax.classification.datasets.splits import training_parts
 from fbjax.classification.train.trainer import Classification
 from fbjax.cli import calibrate
-from fbjax.data.image_set import class_members
+from fbjax.data.holding_out import class_members
 from fbjax.modular.sorting.sorter import sorting_problem
 from fbjax.modular.trainer import AgentTask
 from fbjax.settings import from_dict
@@ -96,11 +97,30 @@ NAMES = ["feedback", "resnet", "own", "photos", "photos_tuned", "state", "hourgl
 def test_a_model_of_format_2_answers_as_it_did_also_when_saved_again(name, tmp_path):
     numbers, exact = json.loads((SECOND / "answers.json").read_text())[name]
     released_runs.load(SECOND / name, name).save(tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "manifest.json").read_text())["format_version"] == 4
     found = released_runs.answers(released_runs.load(tmp_path, name))
     np.testing.assert_allclose(found[0], numbers, atol=1e-4)
     assert found[1] == (exact if name in ("adder", "hourglass") else exact[:2])  # Not `on_average`.
     assert read_bundle(tmp_path).arrays.keys() == read_bundle(SECOND / name / "model").arrays.keys()
+
+
+THIRD = FIXTURES / "format_3"
+
+
+@pytest.mark.parametrize("name", ["mirrored", "mirrored_tuned"])
+def test_a_model_of_format_3_answers_as_it_did_and_loses_its_thumbnails_when_saved(name, tmp_path):
+    numbers, exact = json.loads((THIRD / "answers.json").read_text())[name]
+    folder = shutil.copytree(THIRD / name, tmp_path / "run") / "model"
+    photos = sorted(released_runs.write_mirrored(tmp_path / "photos").glob("*/*"))
+    larger = [Image.open(file).resize((64, 48)) for file in photos]
+    for has_thumbnails in (True, False):
+        assert ("trained_on.thumbnails" in read_bundle(folder).arrays) == has_thumbnails
+        found = released_runs.answers(model := fbjax.load(folder))
+        np.testing.assert_allclose(found[0], numbers, atol=1e-4)
+        scored = model.evaluate(larger, [file.parent.name for file in photos])
+        trained = read_json(THIRD / name / "results.json")["images"]["train"]
+        assert found[1] == exact and scored.lookalikes + scored.trained_on == trained
+        model.save(folder)
 
 
 def test_a_shipped_calibration_stays_an_estimate_when_saved_and_a_users_own_a_promise(tmp_path):
@@ -139,7 +159,9 @@ def test_results_of_every_format_have_one_schema(tiny_run):
         assert all(row.keys() >= shared for row in results["early_exit"])
 
 
-@pytest.mark.parametrize("run", ["format_1/classification", "format_2/feedback", "format_2/state"])
+@pytest.mark.parametrize(
+    "run", ["format_1/classification", "format_2/feedback", "format_2/state", "format_3/mirrored"]
+)
 def test_an_old_runs_own_report_opens(run, tmp_path):
     fbjax.write_report(tmp_path / "page.html", [FIXTURES / run])
     page = (tmp_path / "page.html").read_text("utf-8")

@@ -5,7 +5,8 @@ import sklearn.datasets
 
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.taxonomy import Taxonomy
-from fbjax.data.image_set import ImageSet, hold_out
+from fbjax.data.holding_out import hold_out
+from fbjax.data.image_set import ImageSet
 
 
 def load_digits() -> ImageData:

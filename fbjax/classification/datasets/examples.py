@@ -4,7 +4,7 @@ import collections
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -35,13 +35,14 @@ Labels = Sequence[int | str | None] | np.ndarray | str | os.PathLike
 
 
 class Example(NamedTuple):
-    """A photo, its thumbnail and `image_key`, and its label and file, if known."""
+    """A photo, its thumbnail and `image_key`, and its label, file and series, if known."""
 
     photo: Photo | None
     thumbnail: np.ndarray
     key: int
     label: int | None
     file: str | None
+    series: str | None = None
 
 
 class Examples(NamedTuple):
@@ -66,9 +67,17 @@ def _read(item: Item, framing: Framing) -> tuple[Photo, np.ndarray]:
     return with_thumbnail(frames_of(item)[0] if isinstance(item, Path) else item, framing)
 
 
-def _of_files(labels: dict[Path, Any], framing: Framing, skipped: list[str]) -> Examples:
+def _of_files(
+    labels: Mapping[Path, Any],
+    framing: Framing,
+    skipped: list[str],
+    series: Mapping[Path, str | None] | None = None,
+) -> Examples:
     files = readable(((x, x) for x in labels), lambda x: _read(x, framing), skipped)
-    each = (Example(*read, image_key(read[0].square), labels[x], str(x)) for x, read in files)
+    each = (
+        Example(photo, thumbnail, image_key(photo.square), labels[x], str(x), (series or {}).get(x))
+        for x, (photo, thumbnail) in files
+    )
     return Examples(each, skipped)
 
 
@@ -137,7 +146,7 @@ def _of_folder(source: Path, table: str | Path | None, model: "Classifier") -> E
         if name not in known
     ]
     labels = {file.path: known[file.name] for file in files if file.name in known}
-    return _of_files(labels, model.pixels, skipped)
+    return _of_files(labels, model.pixels, skipped, {file.path: file.series for file in files})
 
 
 def _indices(labels: Any, model: "Classifier") -> list[int]:

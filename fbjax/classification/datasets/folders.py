@@ -1,6 +1,7 @@
 """A user's own images, in a folder for each class or with a file of their classes."""
 
 import dataclasses
+import functools
 import logging
 import re
 import zlib
@@ -27,7 +28,7 @@ from fbjax.classification.datasets.table import fold
 from fbjax.classification.datasets.taxonomy_file import read_taxonomy
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
-from fbjax.data.array_cache import reader_version
+from fbjax.data.array_cache import content_key, reader_version
 from fbjax.data.clips import content_of, file_of, frames_of
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name, skippable
@@ -71,6 +72,21 @@ def _warn_of_twins(names: Iterable[str], kind: str) -> None:
             _log.warning("Warning: %s are two %s. If they are one, merge them.", both, kind)
 
 
+def _warn_of_weak_classes(data: ImageData) -> None:
+    if small := data.small_classes():
+        _log.warning(
+            "Warning: these classes have too few images to learn or to score: %s. Give each 10 or "
+            "more.",
+            some_of(small, 20),
+        )
+    if scenes := data.one_series_classes():
+        _log.warning(
+            "Warning: each of these classes is one series, as a still scene is: %s. It will train. "
+            "If its photos show different things, number them in a column 'series' of --labels.",
+            some_of(scenes, 20),
+        )
+
+
 def _with_frames(
     files: list[LabelledFile], classes: Taxonomy, trains: bool, left_out: list[str]
 ) -> Iterator[tuple[Path, int]]:
@@ -88,10 +104,11 @@ def _with_frames(
 def _rows(files: Iterable[tuple[Path, int]], framing: Framing) -> Iterator:
     for path, label in files:
         try:
-            # The rank comes from the file, so a model that is fine-tuned at any size holds out
-            # what its parent did.
+            # The file's checksum decides its split, so a model that is fine-tuned at any size holds
+            # out what its parent did.
             photo, thumbnail = with_thumbnail(path, framing)
-            yield photo.square, label, zlib.crc32(content_of(path)), str(path), thumbnail
+            checksum = zlib.crc32(content_of(path))
+            yield photo.square, label, checksum, str(path.absolute()), thumbnail
         except DataError as error:
             yield skippable(error)
 
@@ -108,7 +125,7 @@ def load_folders(
 ) -> ImageData:
     """Reads CLASS/ or GROUP/CLASS/ folders, with or without train/, val/ and test/ above them.
 
-    They hold photos or videos. A video gives seven frames, which count as versions of one photo.
+    They hold photos or videos. A video gives seven frames, which are one series.
 
     Args:
       source: The top folder.
@@ -118,6 +135,7 @@ def load_folders(
       stretch: Stretch each whole image to the square instead.
       pretrained: Prepare the images for its backbone, and ignore `image_size`.
       labels: A CSV, text or JSON file of file and class, for images that are not in class folders.
+        A column `series` may name each one's specimen, burst or clip.
     """
     framing = choose_framing(image_size, stretch, pretrained)
     check_source(source := local_path(source))
@@ -131,20 +149,22 @@ def load_folders(
     listed = {x: [*_with_frames(y, classes, x == "train", left_out)] for x, y in files.items()}
     if unread := [split for split, found in listed.items() if not found]:
         raise DataError(f"No {unread[0]} image could be read. {left_out[-1]}")
+    named = {x.path.absolute(): x.series for found in files.values() for x in found if x.series}
+    divide = functools.partial(divide_files, named=named)
     if pretrained:
-        data = load_photos(name, listed, classes, framing, data_dir)
+        data = load_photos(name, listed, classes, framing, data_dir, divide)
     else:
         state = {k: [(file_state(file_of(x)), y) for x, y in found] for k, found in listed.items()}
         rows = Source(classes, {split: _rows(found, framing) for split, found in listed.items()})
         key = (state, classes, reader_version())
-        data = load_through_cache(name, key, framing, lambda: rows, data_dir, divide_files, True)
+        data = load_through_cache(name, key, framing, lambda: rows, data_dir, divide, True)
     if empty := np.setdiff1d(np.arange(len(classes.class_names)), data.train.labels).tolist():
         raise DataError(f"No training image of {classes.class_names[empty[0]]} could be read.")
-    if small := data.small_classes():
-        _log.warning(
-            "Warning: these classes have too few different images to learn or to score: %s. Give "
-            "each 10 or more.",
-            some_of(small, 20),
-        )
+    _warn_of_weak_classes(data)
+    if named:  # They decide the splits.
+        series = [x.series for found in files.values() for x in found]
+        identity = content_key(ascii((data.fingerprint, series)).encode())[:16]
+        data = dataclasses.replace(data, fingerprint=identity)
     data = data.regrouped(grouped) if grouped else data
-    return dataclasses.replace(data, skipped=(*data.skipped, *left_out))
+    sources = (source, *([local_path(labels).parent] if labels else []))
+    return dataclasses.replace(data, skipped=(*data.skipped, *left_out), sources=sources)

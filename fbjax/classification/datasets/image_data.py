@@ -1,19 +1,21 @@
 """A classification data set."""
 
 import dataclasses
+import functools
 import hashlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fbjax.classification.datasets.splits import FEWEST_IMAGES
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.framing import Framing
 from fbjax.data.image_set import ImageSet, image_keys
 from fbjax.data.pixels import PixelFormat
+from fbjax.data.series import find_series
 from fbjax.errors import DataError, some_of
 from fbjax.storage.migrations import copies_alike
-
-_FEWEST = 5  # Images of a class: one for each fold.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +31,7 @@ class ImageData:
       validation: The data's own validation split. Without one, training holds some images out.
       undivided: All the images, if a loader had to hold the test split out of them. Over a frozen
         backbone, training scores these by cross-validation instead.
+      sources: The folders of a user's images and label file, whose own paths the results leave out.
     """
 
     name: str
@@ -42,16 +45,14 @@ class ImageData:
     framing: Framing | None = None
     validation: ImageSet | None = None
     undivided: ImageSet | None = None
+    sources: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
         classes = len(self.taxonomy.class_names)
         shapes = {}
         for split, images in self._splits().items():
             if not len(labels := images.labels):
-                remedy = (
-                    "Each class needs a few, and near-copies or the frames of a video count as one."
-                )
-                raise DataError(f"{self.name} has no {split} images. {remedy}")
+                raise DataError(f"{self.name} has no {split} images. Each class needs a few.")
             if labels.min() < 0 or labels.max() >= classes:
                 raise DataError(f"{self.name} has {split} labels outside 0 to {classes - 1}.")
             shapes[split] = list(images.read(np.arange(1)).shape[1:])
@@ -65,8 +66,12 @@ class ImageData:
         given = {} if self.validation is None else {"validation": self.validation}
         return {"training": self.train, **given, "test": self.test}
 
-    def facts(self) -> dict[str, Any]:
-        """What a run records of its data, so that it can say later what has changed."""
+    def facts(self, tested: bool = True) -> dict[str, Any]:
+        """What a run records of its data, so that it can say later what has changed.
+
+        The counts are those that `describe` prints.
+        """
+        splits = self._splits() if tested else {"training": self.undivided or self.train}
         classes = self.taxonomy
         return {
             "classes": list(classes.class_names),
@@ -74,7 +79,7 @@ class ImageData:
                 f"{x} in {classes.group_names[y]}"
                 for x, y in zip(classes.class_names, classes.parents, strict=False)
             ],
-            **{f"number of {split} images": len(x) for split, x in self._splits().items()},
+            **{f"number of {split} images": len(x) for split, x in splits.items()},
             "image size": self.train.read(np.arange(1)).shape[1],
             **({"framing": "the whole photo"} if self.stretched else {}),
         }
@@ -97,17 +102,31 @@ class ImageData:
         )
 
     def small_classes(self) -> list[str]:
-        """Those with too few different training images, each with its count."""
+        """Those with too few training images, each with its count."""
         pool, names = self.undivided or self.train, self.taxonomy.class_names
-        counts = np.bincount(pool.labels[pool.distinct()], minlength=len(names))
-        return [f"{names[i]} ({counts[i]})" for i in counts.argsort() if counts[i] < _FEWEST]
+        counts = np.bincount(pool.labels, minlength=len(names))
+        return [f"{names[i]} ({counts[i]})" for i in counts.argsort() if counts[i] < FEWEST_IMAGES]
+
+    def one_series_classes(self) -> list[str]:
+        """Those whose several training images are all one series."""
+        pool, names = self.undivided or self.train, self.taxonomy.class_names
+        found = []
+        for label, name in enumerate(names):
+            series = pool.series_numbers()[pool.labels == label]
+            if len(series) > 1 and (series == series[0]).all():
+                found.append(name)
+        return found
 
     def copies_as_format(self, version: int) -> bool:
         """Whether a run of this format version kept the same images together as copies."""
         pool = self.undivided or self.train
-        if pool.photos is None:
+        if pool.series is None or pool.thumbnails is None or pool.files is None:
             return True
-        return copies_alike(version, pool.photos, image_keys(pool), pool.labels)
+        keys = image_keys(pool)
+        arguments = pool.thumbnails, keys, np.zeros(len(pool)), pool.files, [None] * len(pool)
+        across = functools.partial(find_series, *arguments)
+        stages = [(x.series_numbers(), x.labels) for x in (pool, self.train)]
+        return copies_alike(version, stages, keys, across)
 
     def regrouped(self, taxonomy: Taxonomy) -> "ImageData":
         """The same images and classes in other groups."""

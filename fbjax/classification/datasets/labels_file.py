@@ -85,6 +85,19 @@ def _take_split_column(table: Table) -> tuple[Table, Column]:
     return table, {}
 
 
+def _take_series_column(table: Table) -> tuple[Table, Column]:
+    """A column that names series, and the table without it. With no other, it gives the classes."""
+    columns = table.headed(("series",))
+    rest = [x for x in table.others if not any(x is column for column in columns)]
+    has_classes = table.headed(_CLASS_WORDS) or not all(map(table.only_numbers_rows, rest))
+    if not (columns and rest and has_classes):
+        return table, {}
+    if len(columns) > 1:
+        raise DataError(f"{table.path} has several columns of series. Keep one.")
+    names = {row: fold(cell) for row, cell in columns[0].items() if cell not in _MISSING}
+    return table._replace(others=rest), names
+
+
 def _unlisted(paths: list[Path], labels: str | Path) -> Iterator[str]:
     by_folder = collections.defaultdict(list)
     for path in paths:
@@ -147,12 +160,14 @@ def list_from_labels(source: Path, labels: str | Path, known: Collection[str] = 
     if not (table := read_table(labels, MAX_MEGABYTES, files.find, "file", _FILE_WORDS)):
         raise _names_no_image(source, labels, files.paths)
     table, splits = _take_split_column(table)
+    table, series = _take_series_column(table)
     classes = table.values(files.find, "class", _CLASS_WORDS, _LIKELY_WORDS)
     rows = (row for row in classes if files.find(table.keys.get(row, "")))
     classes = _single_classes({row: classes[row] for row in rows}, labels, known)
     roots = {root: split for split, found in find_splits(source).items() for root in found}
 
     chosen: dict[Path, tuple[str, str]] = {}
+    series_of: dict[Path, str] = {}
     absent, first = [], next(row for row, cell in table.keys.items() if files.find(cell))
     first = first if table.header is None else table.header
     for row, cell in table.keys.items():
@@ -169,11 +184,13 @@ def list_from_labels(source: Path, labels: str | Path, known: Collection[str] = 
             if (earlier := chosen.setdefault(found[0], entry)) != entry:
                 both = " and as ".join(f"{name} ({split})" for name, split in (earlier, entry))
                 raise DataError(f"{labels} lists {cell} twice, as {both}. Keep one row.")
+            if row in series and series_of.setdefault(found[0], series[row]) != series[row]:
+                raise DataError(f"{labels} lists {cell} in two series. Keep one row.")
 
     listed: dict[str, list[LabelledFile]] = {"train": []}
     for path in (path for path in files.paths if path in chosen):
         name, split = chosen[path]
-        listed.setdefault(split, []).append(LabelledFile(path, name))
+        listed.setdefault(split, []).append(LabelledFile(path, name, series=series_of.get(path)))
     if (count := len({file.name for file in listed["train"]})) < 2 and not known:
         raise DataError(f"{labels} gives {count} classes for the training images, and needs two.")
     left_out = list(_unlisted([path for path in files.paths if path not in chosen], labels))

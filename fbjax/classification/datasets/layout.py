@@ -26,11 +26,12 @@ _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
 class LabelledFile(NamedTuple):
-    """An image file, its class and its group."""
+    """An image file, its class, and any group and named series."""
 
     path: Path
     name: str
     group: str | None = None
+    series: str | None = None
 
 
 class Listing(NamedTuple):

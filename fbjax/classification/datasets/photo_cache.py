@@ -4,14 +4,14 @@ The TFDS cache is written again whenever a file changes, which would cost gigaby
 """
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fbjax.classification.datasets.image_data import ImageData
-from fbjax.classification.datasets.splits import divide_files
+from fbjax.classification.datasets.splits import Division
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.array_cache import ArrayCache, content_key, reader_version
 from fbjax.data.clips import content_of
@@ -43,7 +43,7 @@ def _cached_split(
             cache.put(key, image)
         return forms[form]
 
-    found, labels, ranks, thumbnails = [], [], [], []
+    found, labels, checksums, thumbnails = [], [], [], []
     for path, label in files:
         try:
             content = content_of(path)
@@ -53,13 +53,13 @@ def _cached_split(
             continue
         found.append((path, key))
         labels.append(label)
-        ranks.append(zlib.crc32(content))
+        checksums.append(zlib.crc32(content))
 
     def read(positions: np.ndarray) -> np.ndarray:
         images = [pixels(*found[position]) for position in positions]
         return np.array(images, np.uint8).reshape(-1, framing.size, framing.size, 3)
 
-    about = {"ranks": np.array(ranks), "thumbnails": np.array(thumbnails)}
+    about = {"checksums": np.array(checksums), "thumbnails": np.array(thumbnails)}
     about["files"] = np.array([str(path) for path, _ in found], object)
     images = ImageSet(np.array(labels, np.int32), read, **about)
     return images, [key for _, key in found]
@@ -71,6 +71,7 @@ def load_photos(
     taxonomy: Taxonomy,
     framing: Framing,
     data_dir: str | Path | None,
+    divide: Callable[[Mapping[str, ImageSet]], Division],
 ) -> ImageData:
     """`files` has the path and the label of each photo of 'train', and of any other split."""
     splits, contents, skipped = {}, [ascii((taxonomy, framing))], list[str]()
@@ -80,7 +81,7 @@ def load_photos(
         if not keys:
             raise DataError(f"No {split} image could be read. {' '.join(skipped[-1:])}")
         contents += [split, *keys, str(splits[split].labels.tolist())]
-    train, test, validation, undivided, left_out = divide_files(splits)
+    train, test, validation, undivided, left_out = divide(splits)
     data = ImageData(
         name,
         train,

@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fbjax.data.clips import file_of
+from fbjax.data.holding_out import class_members, divisible, hold_out, most_of_class, with_series
 from fbjax.data.image_files import display_name
-from fbjax.data.image_set import ImageSet, class_members, hold_out, image_keys
-from fbjax.data.near_copies import group_versions, has_copy
-from fbjax.data.video import is_video
+from fbjax.data.image_set import ImageSet, image_keys
+from fbjax.data.series import find_series
 from fbjax.errors import some_of
 
 _log = logging.getLogger(__name__)
 _TEST_FRACTION = 0.15
+FEWEST_IMAGES = 5  # To learn a class from, and one for each fold.
 
 
 class Division(NamedTuple):
@@ -37,47 +38,60 @@ def divide_published(splits: Mapping[str, ImageSet]) -> Division:
     return Division(train, test)
 
 
-def _in_two_classes(groups: np.ndarray, labels: np.ndarray, files: np.ndarray) -> Iterator[str]:
-    for position in np.flatnonzero(labels != labels[groups]):
-        yield display_name(f"{files[groups[position]]} and {files[position]}")
+def _in_two_classes(keys: np.ndarray, labels: np.ndarray, files: np.ndarray) -> Iterator[str]:
+    _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+    for position in np.flatnonzero(labels != labels[first[index]]):
+        yield display_name(f"{files[first[index[position]]]} and {files[position]}")
 
 
-def divide_files(splits: Mapping[str, ImageSet]) -> Division:
-    """Keeps a photo's versions to one split, and scores only one of them."""
-    names = [name for name in ("train", "test", "validation") if name in splits]
-    keys, labels, ranks, files, thumbnails = (
-        np.concatenate(
-            [image_keys(splits[x]) if k == "keys" else vars(splits[x])[k] for x in names]
-        )
-        for k in ("keys", "labels", "ranks", "files", "thumbnails")
+def _with_strays(series: np.ndarray, labels: np.ndarray, named: np.ndarray) -> np.ndarray:
+    """Makes one series of a class that is nearly all one, such as a still scene with odd frames.
+
+    Otherwise one fold would learn the class from those few.
+    """
+    series = series.copy()
+    for label in np.setdiff1d(labels, labels[named]):
+        members = np.flatnonzero(labels == label)
+        strays = len(members) - np.unique(series[members], return_counts=True)[1].max()
+        if strays < min(FEWEST_IMAGES, len(members) / 4):
+            series[members] = members[0]
+    return series
+
+
+def divide_files(splits: Mapping[str, ImageSet], named: Mapping[Path, str]) -> Division:
+    """Finds the series, and keeps the user's own splits, or else holds out a test split.
+
+    Args:
+      named: The series that the user has named, by each file's absolute path.
+    """
+    given = {name: splits[name] for name in ("train", "test", "validation") if name in splits}
+    keys = np.concatenate([image_keys(x) for x in given.values()])
+    labels, checksums, files, thumbnails = (
+        np.concatenate([getattr(x, field) for x in given.values()])
+        for field in ("labels", "checksums", "files", "thumbnails")
     )
-    groups, start = group_versions(thumbnails, keys, files), len(splits["train"])
-    if pairs := list(_in_two_classes(groups, labels, files)):
+    if pairs := list(_in_two_classes(keys, labels, files)):
         _log.warning("Warning: these are one photo in two classes: %s.", some_of(pairs, 20))
+    names = [named.get(file_of(Path(file).absolute())) for file in files]
+    series, start = find_series(thumbnails, keys, labels, files, names), len(given.pop("train"))
+    is_named = np.array([name is not None for name in names[:start]])
+    own = _with_strays(series[:start], labels[:start], is_named)
     # The checksums of PNG files often collide, which must not tie two classes together.
-    ranks, photos = ranks + (labels.astype(np.int64) << 32), groups[:start]
-    train = dataclasses.replace(splits["train"], ranks=ranks[photos], photos=photos)
-    if copies := start - len(np.unique(photos)):
-        _log.info("%d near-copies and frames of clips share another's split and fold.", copies)
+    ranks = checksums + (labels.astype(np.int64) << 32)
+    train = dataclasses.replace(splits["train"], ranks=ranks[own], series=own)
 
-    held, left_out = dict[str, ImageSet](), []
-    frames = thumbnails[:start][[is_video(file_of(Path(file))) for file in files[:start]]]
-    for name in names[1:]:
-        own = groups[start : start + len(splits[name])] - start
-        if len(frames):  # `groups` knows only one frame of each clip.
-            copied = has_copy(thumbnails[start : start + len(own)], frames)
-            own[np.isin(own, own[copied])] = -1
-        others = "training or test" if held else "training"
-        if count := (own < 0).sum():
-            left_out.append(f"{count:,} {name} images are near-copies of {others} images.")
-        if count := ((own >= 0) & (own != np.arange(len(own)))).sum():
-            left_out.append(f"{count:,} {name} images are near-copies of other {name} images.")
-        if (own >= 0).any():
-            held[name] = splits[name].select(np.unique(own[own >= 0]))
-        start += len(own)
+    held, left_out, trained = dict[str, ImageSet](), [], keys[:start]
+    for name, images in given.items():
+        rows, start = slice(start, start + len(images)), start + len(images)
+        is_new = ~np.isin(keys[rows], trained)
+        if count := (~is_new).sum():
+            left_out.append(f"{count:,} {name} images are training images too.")
+        if is_new.any():
+            images = dataclasses.replace(images, series=series[rows])
+            held[name] = images.select(np.flatnonzero(is_new))
     if not held:
         rest, test = hold_out(train, _TEST_FRACTION)
-        return Division(rest, test.select(test.distinct()), None, train, tuple(left_out))
+        return Division(rest, test, None, train, tuple(left_out))
     if "test" not in held:
         _log.info("There is no labelled test split, so the validation split serves as one.")
         held["test"] = held.pop("validation")
@@ -109,13 +123,18 @@ def training_parts(
     Args:
       seen: Marks the images that may not calibrate.
     """
-    classes, part = class_members(images), np.zeros(len(images), int)
+    series, ranked = images.series_numbers(), divisible(images)
+    barred = np.isin(series, series[most_of_class(series, images.labels)])  # It has to train.
+    barred |= False if seen is None else seen
+    classes, part = class_members(ranked), np.zeros(len(images), int)
     quotas = _quotas(np.array([len(x) for x in classes]), calibration_share)
     for members, quota in zip(classes, quotas, strict=True):
         wanted = max(round(validation_share * len(members)), validation_share > 0)
         free = np.roll(members, -wanted)
-        free = free if seen is None else free[~seen[free]]
-        part[images.with_copies(free[: min(quota, len(members) - 1)], part == 0)] = 2
+        free = free[~barred[free]]
+        part[with_series(ranked, free[: min(quota, len(members) - 1)], part == 0)] = 2
         rest = members[part[members] == 0]
-        part[images.with_copies(rest[: min(wanted, len(rest) - 1)], part == 0)] = 1
+        part[with_series(ranked, rest[: min(wanted, len(rest) - 1)], part == 0)] = 1
+    if validation_share and calibration_share and 1 not in part:  # Too few series for both.
+        return training_parts(images, validation_share, 0)
     return [np.flatnonzero(part == index) for index in range(3)]

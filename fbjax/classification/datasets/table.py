@@ -44,6 +44,11 @@ class Table(NamedTuple):
         """The other columns that one of these words heads."""
         return [x for x in self.others if _is_headed(x, self.header, words)]
 
+    def only_numbers_rows(self, column: Column) -> bool:
+        """Whether it holds nothing but a different number for each row."""
+        cells = [cell for row, cell in column.items() if self.header is None or row > self.header]
+        return _is_numeric(cells) and len(set(cells)) == len(cells)
+
     def _one_hot(self, columns: list[Column], rows: set[int], what: str) -> list[Column]:
         """The columns, with those that each mark a class made into one, of their headers."""
         header = -1 if self.header is None else self.header

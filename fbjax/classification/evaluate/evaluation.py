@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, TypedDict
 import numpy as np
 
 from fbjax.classification.datasets.examples import OTHER, Examples
-from fbjax.classification.evaluate.distinct import predict_distinct
+from fbjax.classification.evaluate.new_images import predict_new
 from fbjax.classification.evaluate.predictions import (
     ClassScore,
     Confusion,
+    Subset,
     class_scores,
     confusions,
     most_confident_mistakes,
+    without_lookalikes,
 )
 from fbjax.classification.evaluate.verdicts import PromiseCheck, check_promise, interval
+from fbjax.data.series import effective_size
 from fbjax.early_exit.promises import backs_early_exit
 from fbjax.early_exit.request import Request
 from fbjax.early_exit.rules import COARSE, FINE, NOTHING, UNKNOWN
@@ -54,7 +57,7 @@ class Evaluation:
 
     Attributes:
       images: How many were scored.
-      top1_interval: The exact 95% interval of `top1`.
+      top1_interval: The exact 95% interval of `top1`, which series make wider.
       top1_by_iteration, top5_by_iteration: If every image of the model's classes stopped at that
         iteration and got a class. They are empty if there is no such image.
       coarse_top1_by_iteration: The same for the groups. None if the classes have none.
@@ -72,8 +75,12 @@ class Evaluation:
       checks: `option`, `rests_on`, `promised`, `measured`, `error`, `interval`, `verdict` and
         `held` for each promise.
       promise_held: True if all held, and False if any was broken. Otherwise, or with none, None.
-      trained_on: How many training images, and near-copies of them, were left out.
-      copies: How many near-copies of the scored images were left out.
+      trained_on: How many of the very images that trained the model were left out.
+      lookalikes: How many of the scored images look like training images.
+      without_lookalikes: `images`, `top1` and `interval` for the rest, if there are both kinds.
+      copies: How many of the scored images share a series with an earlier one.
+      effective_images, effective_known, effective_others: How many independent images the scored
+        ones are worth: all of them, those of the model's classes, and the others.
       skipped: A line on each file or class that could not be scored.
     """
 
@@ -97,58 +104,66 @@ class Evaluation:
     checks: list[PromiseCheck]
     promise_held: bool | None
     trained_on: int
+    lookalikes: int
+    without_lookalikes: Subset | None
     copies: int
+    effective_images: float
+    effective_known: float
+    effective_others: float
     skipped: list[str]
 
 
 def _checks(
-    model: "Classifier", outcomes: Outcomes, found: Score, request: Request
+    model: "Classifier", outcomes: Outcomes, found: Score, request: Request, series: np.ndarray
 ) -> Iterator[PromiseCheck]:
     if max_drop := request.max_drop:
         if found.sampled.any():
-            yield check_promise("max_drop", "job", max_drop, found.changed[~found.sampled])
+            rest = ~found.sampled
+            yield check_promise("max_drop", "job", max_drop, found.changed[rest], series[rest])
         if backs_early_exit(model.calibration, request):  # As a server or an export would run.
             with contextlib.suppress(CalibrationError):  # They would refuse, and promise nothing.
                 changed = score(outcomes, model.policy(request)).changed
-                yield check_promise("max_drop", "calibration", max_drop, changed)
+                yield check_promise("max_drop", "calibration", max_drop, changed, series)
         elif not found.sampled.any():
-            yield check_promise("max_drop", "nothing", max_drop, found.changed)
+            yield check_promise("max_drop", "nothing", max_drop, found.changed, series)
     if min_accuracy := request.min_accuracy:
-        yield check_promise("min_accuracy", "calibration", min_accuracy, found.answers_right)
+        right, answered = found.answers_right, series[found.levels < NOTHING]
+        yield check_promise("min_accuracy", "calibration", min_accuracy, right, answered)
 
 
 def evaluate_examples(model: "Classifier", source: Examples, request: Request) -> Evaluation:
     """Scores every iteration, and what `classify` would answer under the request."""
-    distinct, costs, names = predict_distinct(model, source), model.runtime.costs, model.class_names
-    labels, by_iteration, _, outcomes = distinct.predictions
+    new, costs, names = predict_new(model, source), model.runtime.costs, model.class_names
+    labels, by_iteration, _, outcomes = new.predictions
+    series, alike = new.series, new.resemblance.lookalike
     found = score_job(model.calibration, outcomes, request, costs)
     unknown, others, count = found.levels == UNKNOWN, labels == OTHER, len(labels)
     classes = np.where(unknown, OTHER, by_iteration[found.exits, np.arange(count)])
-    metrics = {} if others.all() else distinct.predictions.take(np.flatnonzero(~others)).metrics()
+    metrics = {} if others.all() else new.predictions.take(np.flatnonzero(~others)).metrics()
     mistakes = [
         Mistake(
-            file=distinct.files[i],
+            file=new.files[i],
             truth=None if others[i] else names[labels[i]],
             name=None if unknown[i] else names[classes[i]],
             confidence=float(found.confidence[i]),
-            index=int(distinct.positions[i]),
+            index=int(new.positions[i]),
         )
         for i in most_confident_mistakes(classes == labels, found.confidence)
     ]
-    checks = list(_checks(model, outcomes, found, request))
+    checks = list(_checks(model, outcomes, found, request, series))
     held = {check["held"] for check in checks}
-    if checks and model.calibration and (n := np.isin(distinct.keys, model.calibration.keys).sum()):
+    if checks and model.calibration and (n := np.isin(new.keys, model.calibration.keys).sum()):
         _log.warning("Warning: %d of these images calibrated the model, so cannot test it.", n)
     levels = {"fine": FINE, "coarse": COARSE, "none": NOTHING}
     levels |= {"unknown": UNKNOWN} if model.runtime.knows_unknown else {}
     return Evaluation(
         images=count,
         top1=(top1 := float(np.mean(classes == labels))),
-        top1_interval=interval(top1, count),
+        top1_interval=interval(top1, effective_size(series)),
         top1_by_iteration=metrics.get("top1", []),
         top5_by_iteration=metrics.get("top5", []),
         coarse_top1_by_iteration=metrics.get("coarse_top1") if model.taxonomy.parents else None,
-        classes=class_scores(labels, classes, names),
+        classes=class_scores(labels, classes, names, series),
         confusions=confusions(labels, classes, names),
         mistakes=mistakes,
         others=int(others.sum()),
@@ -161,7 +176,12 @@ def evaluate_examples(model: "Classifier", source: Examples, request: Request) -
         promise=found.policy.promise,
         checks=checks,
         promise_held=False if False in held else held == {True} or None,
-        trained_on=distinct.trained_on,
-        copies=distinct.copies,
+        trained_on=new.trained_on,
+        lookalikes=int(alike.sum()),
+        without_lookalikes=without_lookalikes(classes == labels, series, alike),
+        copies=count - len(np.unique(series)),
+        effective_images=effective_size(series),
+        effective_known=effective_size(series[~others]),
+        effective_others=effective_size(series[others]),
         skipped=source.skipped,
     )

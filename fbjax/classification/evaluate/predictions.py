@@ -11,7 +11,9 @@ import numpy as np
 import scipy  # It loads `special` when that is first used, which a prediction never does.
 
 from fbjax.classification.datasets.examples import OTHER, Example
+from fbjax.classification.evaluate.verdicts import interval
 from fbjax.classification.taxonomy import Taxonomy
+from fbjax.data.series import effective_size
 from fbjax.early_exit.rules import Policy
 from fbjax.early_exit.runtime import Look, Runtime
 from fbjax.early_exit.scheduler import by_image
@@ -104,13 +106,26 @@ def predict_examples(
 
 
 class ClassScore(TypedDict):
-    """`top1` is its recall, and `precision` is over those `named` so. A share of none is None."""
+    """`top1` is its recall, and `precision` is over those `named` so. A share of none is None.
+
+    The last two are the `effective_size` of its images, and of those named so.
+    """
 
     name: str
     images: int
     named: int
     top1: float | None
     precision: float | None
+    effective_images: float
+    effective_named: float
+
+
+class Subset(TypedDict):
+    """The top-1 of some of the images, with its 95% interval."""
+
+    images: int
+    top1: float
+    interval: list[float]
 
 
 class Confusion(TypedDict):
@@ -121,7 +136,9 @@ class Confusion(TypedDict):
     count: int
 
 
-def class_scores(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) -> list[ClassScore]:
+def class_scores(
+    labels: np.ndarray, found: np.ndarray, names: Sequence[str], series: np.ndarray
+) -> list[ClassScore]:
     """Each class that occurs or was named, weakest first."""
     images, named, right = (
         np.bincount(x[x != OTHER], minlength=len(names)).tolist()
@@ -129,16 +146,32 @@ def class_scores(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) ->
     )
     scores = [
         ClassScore(
-            name=name,
+            name=names[label],
             images=total,
             named=calls,
             top1=hits / total if total else None,
             precision=hits / calls if calls else None,
+            effective_images=effective_size(series[labels == label]),
+            effective_named=effective_size(series[found == label]),
         )
-        for name, total, calls, hits in zip(names, images, named, right, strict=True)
+        for label, (total, calls, hits) in enumerate(zip(images, named, right, strict=True))
         if total or calls
     ]
     return sorted(scores, key=lambda x: (x["top1"] is None, x["top1"], -x["images"]))
+
+
+def balanced_mean(values: np.ndarray, labels: np.ndarray) -> float:
+    """The mean in which every class weighs the same, however many images it has."""
+    return float(np.average(values, weights=1 / np.bincount(labels)[labels]))
+
+
+def without_lookalikes(right: np.ndarray, series: np.ndarray, alike: np.ndarray) -> Subset | None:
+    """The score of the images that look like no training image. None if that is all or none."""
+    if alike.all() or not alike.any():
+        return None
+    top1 = float(right[~alike].mean())
+    ends = interval(top1, effective_size(series[~alike]))
+    return Subset(images=int((~alike).sum()), top1=top1, interval=ends)
 
 
 def confusions(labels: np.ndarray, found: np.ndarray, names: Sequence[str]) -> list[Confusion]:

@@ -93,9 +93,10 @@ def small_copies(
 def mistakes(
     predictions: Predictions, images: ImageSet, where: np.ndarray | None
 ) -> dict[str, np.ndarray]:
-    """Each image's label and last answer, and the most confident mistakes."""
+    """Each image's label, last answer and series, and the most confident mistakes."""
     found, confidences = predictions.classes[-1], predictions.outcomes.fine_confidence[-1]
     arrays = {"test_labels": images.labels, "test_answers": found}
+    arrays["test_series"] = images.series_numbers()
     if not len(shown := most_confident_mistakes(found == images.labels, confidences)[:_MISTAKES]):
         return arrays
     arrays["mistake_images"] = small_copies(images, shown, where)

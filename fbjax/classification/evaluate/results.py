@@ -8,16 +8,18 @@ import numpy as np
 from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.evaluate import probes
-from fbjax.classification.evaluate.predictions import Predictions
+from fbjax.classification.evaluate.predictions import Predictions, balanced_mean, without_lookalikes
 from fbjax.classification.evaluate.stateless import stateless_top1
 from fbjax.classification.evaluate.suspects import CrossValidated, find_suspects
 from fbjax.data.image_set import ImageSet
+from fbjax.data.series import effective_size
 from fbjax.early_exit.request import Request
 from fbjax.early_exit.rules import UNKNOWN
 from fbjax.early_exit.runtime import Costs
 from fbjax.early_exit.savings import early_exits, trade_off
 from fbjax.early_exit.scoring import Outcomes, score
 from fbjax.networks.cost import count_parameters
+from fbjax.paths import without_folders
 
 
 def work_and_savings(test: Outcomes, costs: Costs) -> dict[str, Any]:
@@ -47,6 +49,12 @@ class Tested(NamedTuple):
     alone: np.ndarray | None = None
     where: np.ndarray | None = None
 
+    def take(self, positions: np.ndarray) -> "Tested":
+        """That of these images."""
+        by_iteration: Any = self[:-1]
+        taken = Tested(*(x[:, positions] if np.ndim(x) else x for x in by_iteration))
+        return taken._replace(where=None if self.where is None else self.where[positions])
+
 
 class FittedClassifier(NamedTuple):
     """What a trainer hands over.
@@ -67,6 +75,22 @@ class FittedClassifier(NamedTuple):
     predict: Callable[[], Tested]
     batch_size: int
     held_out: CrossValidated | None = None
+
+    def _evidence(self, right: np.ndarray) -> dict[str, Any]:
+        """What the last iteration's score rests on."""
+        data, test, series = self.data, self.test, self.test.series_numbers()
+        alike = np.zeros(len(test), bool)
+        if not data.undivided and test.thumbnails is not None:  # The user chose the test split.
+            alike = self.model.trained_on.resemblance(test.thumbnails).lookalike
+            alike |= np.isin(series, self.train.series_numbers())
+        return {
+            "balanced_top1": balanced_mean(right, test.labels),
+            "series": len(np.unique(series)),
+            "effective_images": effective_size(series),
+            "one_series_classes": data.one_series_classes() if data.undivided else [],
+            "lookalikes": int(alike.sum()),
+            "without_lookalikes": without_lookalikes(right, series, alike),
+        }
 
     def score(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Scores the test images. Returns the results, and arrays for the report."""
@@ -89,12 +113,15 @@ class FittedClassifier(NamedTuple):
         suspects, shown = list[dict](), dict[str, np.ndarray]()
         if self.held_out:
             suspects, shown = find_suspects(self.held_out, self.train, taxonomy.class_names)
+        for row in suspects:
+            row["file"] = row["file"] and without_folders(row["file"], self.data.sources)
         images = {"train": len(self.train), "validation": len(self.validation.labels)}
         known = model.calibration
         images["calibration"] = known.outcomes.images if known and not known.cross_validated else 0
         counts = np.bincount(self.train.labels, minlength=len(taxonomy.class_names))
         results |= {
             **self.validation.metrics("val_"),
+            **self._evidence(found.outcomes.fine_right[-1]),
             **model.network.depths,
             "closer": model.pixels.looks_closer,
             "parameters": count_parameters(model.variables),
@@ -105,6 +132,6 @@ class FittedClassifier(NamedTuple):
             "images": images | {"test": len(test)},
             "cross_validated": test is not self.data.test,
             "suspects": suspects,
-            "skipped": self.data.skipped,
+            "skipped": [without_folders(line, self.data.sources) for line in self.data.skipped],
         }
         return results, samples | shown

@@ -23,12 +23,10 @@ class CrossValidated(NamedTuple):
 
 
 def _with_lookalikes(position: int, features: np.ndarray, images: ImageSet) -> list[int]:
-    """It, and then the other photos that are nearest to it."""
-    others = images.distinct()
-    photos = np.arange(len(images)) if images.photos is None else images.photos
-    others = others[photos[others] != photos[position]]
-    nearest = np.argsort(-(features[others] @ features[position]))[:_LOOKALIKES]
-    return [position, *others[nearest]]
+    """It, and then the photos that are nearest to it, those of other series first."""
+    series = images.series_numbers()
+    order = np.lexsort((-(features @ features[position]), series == series[position]))
+    return [position, *order[order != position][:_LOOKALIKES]]
 
 
 def find_suspects(
@@ -38,9 +36,6 @@ def find_suspects(
     labels, classes = images.labels, found.logits.argmax(-1)
     margins = found.logits.max(-1) - found.logits[np.arange(len(labels)), labels]
     ranked = np.argsort(-margins, kind="stable")[: np.count_nonzero(margins)].tolist()
-    if images.photos is not None:  # Each photo once, unless its versions differ in their labels.
-        pairs = np.column_stack([images.photos, labels])[ranked]
-        ranked = [ranked[i] for i in np.sort(np.unique(pairs, True, axis=0)[1])]
     rows = [
         {
             "file": None if images.files is None else images.files[i],

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fbjax.classification.evaluate.predictions import class_scores, confusions
+from fbjax.classification.evaluate.predictions import ClassScore, class_scores, confusions
 from fbjax.classification.report.text import classes_table, confusions_table
 from fbjax.data.image_files import display_name
 from fbjax.errors import printable
@@ -23,6 +23,12 @@ _MOST_CLASSES, _MOST_SUSPECTS = 16, 200
 def answers(run: SavedRun) -> tuple[np.ndarray, np.ndarray, Sequence[str]]:
     """Each scored image's label and most probable class, and the classes' names."""
     return run.samples["test_labels"], run.samples["test_answers"], run.results["class_names"]
+
+
+def scores_by_class(run: SavedRun) -> list[ClassScore]:
+    """Weakest first."""
+    each_alone = np.arange(len(run.samples["test_labels"]))
+    return class_scores(*answers(run), run.samples.get("test_series", each_alone))
 
 
 def _thumbnail(pixels: np.ndarray, *lines: str) -> Thumbnail:
@@ -88,7 +94,7 @@ def _confusion_matrix(run: SavedRun) -> Picture:
 
 
 def _classes(run: SavedRun) -> Table:
-    table, results = classes_table(class_scores(*answers(run))), run.results
+    table, results = classes_table(scores_by_class(run)), run.results
     if counts := dict(zip(results["class_names"], results.get("class_images", ()), strict=False)):
         rows = [[name, counts[name], *rest] for name, *rest in table.rows]
         table = table._replace(

@@ -8,12 +8,19 @@ import numpy as np
 from fbjax.classification.evaluate import predictions
 from fbjax.classification.evaluate.verdicts import interval
 from fbjax.classification.report import designs, mistakes
-from fbjax.classification.report.text import describe_macs, with_interval
+from fbjax.classification.report.text import (
+    describe_lookalikes,
+    describe_macs,
+    describe_series,
+    with_interval,
+)
+from fbjax.errors import some_of
 from fbjax.report import charts, curves
 from fbjax.report.charts import COLOURS, Line
 from fbjax.report.parts import Card, Cards, Part, Picture, Table, percent
 from fbjax.report.saved_run import SavedRun
 
+_NOTABLE_GAP = 0.02
 _PLAIN_THRESHOLD = 0.8  # Fixed, so that nothing is chosen on the test images.
 
 
@@ -23,6 +30,24 @@ def tested_on(run: SavedRun) -> str:
     if run.results.get("cross_validated"):
         return f"{count:,} images of {data}, by cross-validation"
     return f"{count:,} test images of {data}"
+
+
+def caveats(run: SavedRun) -> Iterator[str]:
+    """What the run's score rests on, where that is not many independent images of each class."""
+    results, images = run.results, run.results["images"]["test"]
+    yield from describe_lookalikes(images, results["lookalikes"], results["without_lookalikes"])
+    yield from describe_series(images, results["series"], results["effective_images"])
+    if scenes := results["one_series_classes"]:
+        yield (
+            f"The score for {some_of(scenes)} rests on other photos of the one series that the "
+            "model learned from. It says nothing of a new scene or specimen."
+        )
+    counts = zip(results["class_names"], results.get("class_images", ()), strict=False)
+    if results["cross_validated"] and (single := [x for x, count in counts if count == 1]):
+        yield f"A class of one photo trains, but cannot be scored: {some_of(single)}."
+    balanced = results["balanced_top1"]
+    if balanced is not None and abs(balanced - results["top1"][-1]) >= _NOTABLE_GAP:
+        yield f"With every class weighed equally, top-1 is {percent(balanced, 1)}%."
 
 
 def _estimates(run: SavedRun) -> list[dict[str, Any]]:
@@ -50,7 +75,7 @@ def exits_table(run: SavedRun) -> Table:
             f"--max_drop={row['max_drop']}",
             describe_macs(row["mean_macs"]),
             f"{_saved(run, row['mean_macs'])} ({_range(run, row)})",
-            with_interval(row["top1"], run.results["images"]["test"]),
+            with_interval(row["top1"], run.results["effective_images"]),
         ]
         for row in _estimates(run)
     ]
@@ -62,13 +87,14 @@ def exits_table(run: SavedRun) -> Table:
 def _accuracy(run: SavedRun) -> Card:
     results = run.results
     top1, unknown = results["top1"][-1], results.get("unknown")
-    low, high = (percent(end, 1) for end in interval(top1, results["images"]["test"]))
-    return Card(
-        "How good is it?",
-        f"{percent(top1, 1)}% right",
-        f"On {tested_on(run)}, in {len(results['class_names']):,} classes. The 95% interval is "
-        f"{low} to {high}%." + (f" It turns {unknown:.1%} away as unknown." if unknown else ""),
-    )
+    low, high = (percent(end, 1) for end in interval(top1, results["effective_images"]))
+    sentences = [
+        f"On {tested_on(run)}, in {len(results['class_names']):,} classes.",
+        f"The 95% interval is {low} to {high}%.",
+        *([f"It turns {unknown:.1%} away as unknown."] if unknown else []),
+        *caveats(run),
+    ]
+    return Card("How good is it?", f"{percent(top1, 1)}% right", " ".join(sentences))
 
 
 def _chosen_exit(run: SavedRun) -> tuple[str, float, float] | None:
@@ -88,7 +114,7 @@ def _saving(run: SavedRun) -> Card:
     if not (chosen := _chosen_exit(run)):
         return Card(question, "Not recorded", "Run fbjax evaluate with --max_drop.")
     flags, macs, top1 = chosen
-    right = with_interval(top1, run.results["images"]["test"])
+    right = with_interval(top1, run.results["effective_images"])
     detail = f"With {flags}, which promises nothing, top-1 is {right}."
     for row in _estimates(run)[:1]:
         detail = (
@@ -108,7 +134,7 @@ def _trouble(run: SavedRun) -> Card:
     if "test_answers" not in run.samples:
         return Card(question, answer, "To list them, run fbjax evaluate.")
     common = predictions.confusions(*mistakes.answers(run))[0]
-    weakest = predictions.class_scores(*mistakes.answers(run))[0]
+    weakest = mistakes.scores_by_class(run)[0]
     return Card(
         question,
         answer,
@@ -145,11 +171,12 @@ def side_by_side(runs: Sequence[SavedRun]) -> Table:
     rows = []
     for run in runs:
         chosen = _chosen_exit(run) if run.results["macs"][1:] else None
-        count, early = run.results["images"]["test"], [""] * 3
+        count, early = run.results["effective_images"], [""] * 3
         if chosen:
             early = [chosen[0], with_interval(chosen[2], count, 2), describe_macs(chosen[1])]
         top1 = with_interval(run.results["top1"][-1], count, 2)
-        rows.append([run.name, f"{count:,}", top1, describe_macs(_full_macs(run)), *early])
+        images = f"{run.results['images']['test']:,}"
+        rows.append([run.name, images, top1, describe_macs(_full_macs(run)), *early])
     figures = ["Top-1", "Multiply-adds"]
     header = ["Run", "Test images", *figures, "Early exit", *figures]
     return Table("Each run in full, and an estimate of early exit", header, rows)

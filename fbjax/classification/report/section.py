@@ -13,9 +13,10 @@ from fbjax.report.saved_run import SavedRun, named_by_seed
 _COLUMNS = {"top1": "Top-1", "top5": "Top-5", "coarse_top1": "Coarse", "compliance": "Compliance"}
 
 
-def _count(results: dict, key: str, t: int) -> int:
-    """The images that a figure is a share of. For compliance, those are the mistakes."""
-    return round(results["images"]["test"] * (1 - results["top1"][t] * (key == "compliance")))
+def _count(results: dict, key: str, t: int) -> float:
+    """The independent images that a figure is a share of. For compliance, the mistakes."""
+    share = 1 - results["top1"][t] if key == "compliance" else 1
+    return results["effective_images"] * share
 
 
 def summary(run: SavedRun) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from fbjax.classification.answers import in_words
 from fbjax.classification.evaluate.evaluation import Evaluation
-from fbjax.classification.evaluate.predictions import ClassScore, Confusion
+from fbjax.classification.evaluate.predictions import ClassScore, Confusion, Subset
 from fbjax.classification.evaluate.verdicts import PromiseCheck, interval
 from fbjax.data.image_files import display_name
 from fbjax.early_exit.promises import announced
@@ -26,7 +26,7 @@ def describe_work(macs: float, saved: float) -> str:
     return f"{describe_macs(macs)} multiply-adds an image, {change} work than the full model"
 
 
-def with_interval(share: float | None, count: int, decimals: int = 1) -> str:
+def with_interval(share: float | None, count: float, decimals: int = 1) -> str:
     """A share of this many images in percent, with its 95% interval in brackets."""
     if share is None:
         return ""
@@ -34,17 +34,42 @@ def with_interval(share: float | None, count: int, decimals: int = 1) -> str:
     return f"{percent(share, decimals)} ({low} to {high})"
 
 
-def _share(hits: int, count: int, decimals: int = 1) -> str:
-    low, high = (percent(end, decimals) for end in interval(hits / count, count))
-    return f"{percent(hits / count, decimals)}% (95% interval: {low} to {high}%)"
+def _percent_within(share: float, ends: Sequence[float], decimals: int = 1) -> str:
+    low, high = (percent(end, decimals) for end in ends)
+    return f"{percent(share, decimals)}% (95% interval: {low} to {high}%)"
+
+
+def describe_lookalikes(images: int, lookalikes: int, rest: Subset | None) -> Iterator[str]:
+    """A line on the scored images that look like training images, if there are any."""
+    if rest:
+        top1 = _percent_within(rest["top1"], rest["interval"], 2)
+        yield (
+            f"Without the {lookalikes:,} that look like training images, top-1 is {top1} of "
+            f"{rest['images']:,}."
+        )
+    elif lookalikes:
+        yield f"All {images:,} look like training images, so the score is for such scenes alone."
+
+
+def describe_series(images: int, series: int, effective: float) -> Iterator[str]:
+    """A line on how series have widened the intervals, if there are any."""
+    if series < images:
+        yield (
+            f"The {images:,} images are in {series:,} series, so the intervals are as wide as for "
+            f"{effective:,.0f} independent images."
+        )
 
 
 def classes_table(scores: Sequence[ClassScore]) -> Table:
     """Each class's recall and precision."""
     rows = [
-        [x["name"], x["images"], with_interval(x["top1"], x["images"]), precision]
+        [
+            x["name"],
+            x["images"],
+            with_interval(x["top1"], x["effective_images"]),
+            with_interval(x["precision"], x["effective_named"]),
+        ]
         for x in scores
-        for precision in [with_interval(x["precision"], x["named"])]
     ]
     caption = f"By class, weakest first, {INTERVALS}"
     return Table(caption, ["Class", "Images", "Recall (%)", "Precision (%)"], rows)
@@ -80,17 +105,19 @@ def _verdict(check: PromiseCheck) -> str:
 
 def _summary(found: Evaluation, options: str) -> Iterator[str]:
     wrong, known = len(found.mistakes), found.images - found.others
-    top1 = _share(found.images - wrong, found.images, 2)
+    top1 = _percent_within(found.top1, found.top1_interval, 2)
     yield f"Top-1: {top1} of {found.images:,} images, with {wrong:,} wrong."
-    if found.trained_on or found.copies:
-        yield (
-            f"That leaves out {found.trained_on:,} training images and near-copies of them, and "
-            f"{found.copies:,} near-copies of others."
-        )
-    if "unknown" in found.levels and known:
-        yield f"Unknown: {_share(found.known_unknown, known)} of the {known:,} of its own classes."
-    if others := found.others:
-        yield f"Unknown: {_share(found.others_unknown, others)} of the {others:,} of other classes."
+    yield from describe_lookalikes(found.images, found.lookalikes, found.without_lookalikes)
+    yield from describe_series(found.images, found.images - found.copies, found.effective_images)
+    if found.trained_on:
+        yield f"That leaves out {found.trained_on:,} images that the model trained on."
+    for unknown, count, effective, kind in (
+        (found.known_unknown, known, found.effective_known, "its own"),
+        (found.others_unknown, found.others, found.effective_others, "other"),
+    ):
+        if "unknown" in found.levels and count:
+            share = _percent_within(unknown / count, interval(unknown / count, effective))
+            yield f"Unknown: {share} of the {count:,} of {kind} classes."
     if options:
         yield f"With {options}: {describe_work(found.mean_macs, found.work_saved)}."
     if found.levels["coarse"] or found.levels["none"]:
@@ -109,7 +136,7 @@ def describe(found: Evaluation, options: str) -> str:
     ]
     scores = {"Top-1": found.top1_by_iteration, "Top-5": found.top5_by_iteration}
     scores |= {"Group": coarse} if (coarse := found.coarse_top1_by_iteration) else {}
-    known = found.images - found.others
+    known = found.effective_known
     columns = {k: [with_interval(x, known, 2) for x in shares] for k, shares in scores.items()}
     columns |= {"Stopped here": list(map(percent, found.stopped))} if options and known else {}
     rows = [[t, *x] for t, x in enumerate(zip(*columns.values(), strict=True), 1)]

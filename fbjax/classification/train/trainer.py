@@ -22,7 +22,8 @@ from fbjax.classification.train.pretrained.trainer import PretrainedClassificati
 from fbjax.classification.train.settings import ClassifierSettings
 from fbjax.data.augment import augment, cutmix
 from fbjax.data.batches import easy_first_positions
-from fbjax.data.image_set import ImageSet, class_members
+from fbjax.data.holding_out import class_members
+from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import in_batches
 from fbjax.data.pixels import PixelFormat
 from fbjax.early_exit.promises import Calibration
@@ -65,8 +66,8 @@ class Classification(Supervised):
         self.fingerprint, self.facts = data.fingerprint or sampled_fingerprint(data), data.facts()
         self.read_parent(Classifier, None if module else settings.architecture)
         self._parts = self._split()
-        train, *held_out = map(data.train.select, self._parts)
-        validation, self.calibration = (x.select(x.distinct()) for x in held_out)
+        train, validation, calibration = map(data.train.select, self._parts)
+        self.calibration = calibration.select(calibration.one_of_each_series())
         self.validation = data.validation or validation
         if not len(self.validation):
             raise DataError(f"{data.name} has too few images to hold any out for validation.")

@@ -10,7 +10,7 @@ import fbjax
 from fbjax.classification.datasets.labels_file import list_from_labels
 from fbjax.classification.datasets.splits import training_parts
 from fbjax.data.clips import frames_of, open_still
-from fbjax.data.image_set import assign_folds
+from fbjax.data.holding_out import assign_folds
 from tests import backbones, over_backbone, scenes, videos
 
 TINTS = {"red": (150, 40, 40), "blue": (40, 40, 150)}
@@ -33,12 +33,12 @@ def clips(tmp_path_factory):
 
 
 @pytest.mark.parametrize("over_a_backbone", [False, True])
-def test_a_clip_stays_in_one_split_and_fold_and_is_scored_once(clips, tmp_path, over_a_backbone):
+def test_a_clip_stays_in_one_split_and_fold(clips, tmp_path, over_a_backbone):
     settings = fbjax.PretrainedSettings(backbone=backbones.write(tmp_path / "backbone"))
     data = fbjax.load_folders(clips, 8, pretrained=settings if over_a_backbone else None)
     assert set(collections.Counter(clips_of(data.undivided)).values()) == {7} and not data.skipped
     parts = [set(clips_of(data.train.select(x))) for x in training_parts(data.train, 0.2, 0.2)]
-    assert all(parts) and sum(map(len, parts)) + len(data.test) == 24
+    assert all(parts) and sum(map(len, parts)) + len(data.test) / 7 == 24
     assert len(set(clips_of(data.test)).union(*parts)) == 24
     pairs = set(zip(clips_of(data.undivided), assign_folds(data.undivided, 5), strict=True))
     assert len(pairs) == 24 and len({fold for _, fold in pairs}) == 5
@@ -52,7 +52,7 @@ def test_copies_and_live_photos_stay_with_their_clip_and_an_empty_frame_joins_no
     scenes.save(scenes.picture(50), tmp_path / "1/1.jpg")
     videos.write_sound(tmp_path / "1/sound.mp4")
     data = fbjax.load_folders(tmp_path, 8)
-    assert len(data.undivided.distinct()) == 12 and len(data.undivided) == 13 * 7 + 1
+    assert len(set(data.undivided.series)) == 12 and len(data.undivided) == 13 * 7 + 1
     assert len(data.skipped) == 1 and "sound.mp4" in data.skipped[0]
 
 
@@ -64,18 +64,18 @@ def test_a_table_labels_clips(clips, tmp_path):
 
 def test_training_and_evaluating_count_clips(home, clips, tmp_path):
     over_backbone.train(home, tmp_path / "run", clips, sizes=(16,))
-    assert over_backbone.results_of(tmp_path / "run")["images"]["test"] == 24
+    assert over_backbone.results_of(tmp_path / "run")["effective_images"] == 24
     new = write_clips(tmp_path / "new", 6, start=22)  # The first two were trained on.
     found = fbjax.load(tmp_path / "run").evaluate(new, unknown_rate=0)
     assert (found.images, found.trained_on, found.top1) == (4, 2, 1)
 
 
-def test_one_clip_for_each_class_is_refused_with_the_cause(home, tmp_path):
-    with pytest.raises(fbjax.DataError, match="frames of a video"):
-        over_backbone.train(home, tmp_path / "run", write_clips(tmp_path / "clips", 2))
+def test_one_clip_for_each_class_trains(home, tmp_path):
+    results = over_backbone.train(home, tmp_path / "run", write_clips(tmp_path / "clips", 2))
+    assert results["one_series_classes"] == ["blue", "red"] and results["top1"][-1] == 1
 
 
-def test_no_frame_or_photo_that_trains_is_scored(tmp_path):
+def test_the_very_frames_and_photos_that_train_are_not_scored(tmp_path):
     write_clips(tmp_path / "train", 10)
     write_clips(tmp_path / "test", 2, start=10)
     videos.write(tmp_path / "train/red/live.MOV", videos.panning(20, 21))

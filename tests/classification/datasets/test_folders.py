@@ -216,15 +216,15 @@ def test_every_broken_link_is_named(tmp_path):
         fbjax.load_folders(tmp_path, 8)
 
 
-def test_val_is_the_validation_split_and_copies_are_in_one_split_only(tmp_path):
+def test_val_is_the_validation_split_and_training_images_are_not_scored(tmp_path):
     for seed, (split, count) in enumerate({"train": 36, "val": 16, "test": 12}.items()):
         tiny.write_folders(tmp_path / split, count, seed=seed)
     shutil.copy(tmp_path / "train/red/0.png", tmp_path / "test/red/copy.png")
     Image.open(tmp_path / "train/red/4.png").save(tmp_path / "test/red/saved again.bmp")
     shutil.copy(tmp_path / "test/red/0.png", tmp_path / "val/red/copy.png")
     data = fbjax.load_folders(tmp_path, 8)
-    assert counts(data) == (36, 16, 12)
-    assert [line[:12] for line in data.skipped] == ["2 test image", "1 validation"]
+    assert counts(data) == (36, 17, 12)
+    assert data.skipped == ("2 test images are training images too.",)
 
 
 def test_copies_are_held_out_together(tmp_path):

@@ -214,3 +214,21 @@ def test_folders_of_one_number_draw_a_warning(tmp_path, caplog):
 )
 def test_classes_that_are_easy_to_misread(read, text, classes):
     assert [name for _, name in read(text)[0]["train"]] == classes
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "wanted"),
+    [
+        ("file,series,kind\n", "{file},s{code},{name}", ["s1", "s0", "s1", "s2"]),
+        ("Series ID;label;file\n", "{code}.0;{name};{file}", ["1", "0", "1", "2"]),
+        ("file,class,series\n", "{file},{name},NA", [None] * 4),
+        ("file,series\n", "{file},{name}", [None] * 4),
+        ("id,file,series\n", "{i},{file},{name}", [None] * 4),
+    ],
+)
+def test_a_column_may_name_the_series_unless_it_is_the_only_one(
+    read, tmp_path, header, row, wanted
+):
+    assert read(table(header, row)) == (EXPECTED, [])
+    files, _ = list_from_labels(tmp_path / "pets", tmp_path / "labels.csv")
+    assert [x.series for x in files["train"] + files["test"]] == wanted

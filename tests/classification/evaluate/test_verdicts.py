@@ -30,7 +30,9 @@ def test_the_interval_is_scipys(count, share):
     ],
 )
 def test_there_are_three_verdicts(option, promised, hits, count, held):
-    check = check_promise(option, "calibration", promised, np.arange(count) < hits)
+    check = check_promise(
+        option, "calibration", promised, np.arange(count) < hits, np.arange(count)
+    )
     words = {True: "held", False: "broken", None: "too few images to tell"}
     assert check["held"] is held and check["verdict"] == words[held]
 
@@ -43,3 +45,9 @@ def test_a_calibration_is_tested_even_where_the_job_would_check_itself(tiny_run)
     assert (own["rests_on"], calibrated["rests_on"]) == ("job", "calibration")
     assert own["held"] is not False and calibrated["held"] is found.promise_held is False
     assert "one image at a time: broken" in describe(found, "--max_drop=0.05")
+
+
+def test_one_series_cannot_show_a_promise_to_hold():
+    right = np.ones(500, bool)
+    verdicts = [check_promise("min_accuracy", "", 0.9, right, x) for x in (np.arange(500), right)]
+    assert [x["held"] for x in verdicts] == [True, None]

@@ -7,6 +7,7 @@ from fbjax.classification.train.pretrained import known as fitting
 from fbjax.networks.backbones.familiarity import RATES, familiarity
 
 CENTRES = np.random.RandomState(0).normal(size=(12, 32))
+UNRELATED = np.random.RandomState(1).normal(size=(2, 32))
 
 
 def draw(count, seed, classes=range(6)):
@@ -14,11 +15,23 @@ def draw(count, seed, classes=range(6)):
     return np.float32(np.random.RandomState(seed).normal(CENTRES[labels], 0.5)), labels
 
 
+def fit_to(features, labels, series=None):
+    series = np.arange(len(labels)) if series is None else series
+    return fitting.fit_known(features, labels, series, labels >= 0, UNRELATED)
+
+
 def fit(count, seed=1):
-    return fitting.fit_known(*draw(count, seed), np.ones(count, bool))
+    return fit_to(*draw(count, seed))
 
 
-def test_it_is_the_share_of_left_out_training_images_that_are_less_like_the_rest():
+def shots(subjects, seed, classes=range(2)):
+    """Seven of each subject."""
+    features, labels = (x.repeat(7, 0) for x in draw(subjects, seed, classes))
+    return np.float32(np.random.RandomState(seed).normal(features, 0.15)), labels
+
+
+def test_it_is_the_share_of_left_out_training_images_that_are_less_like_the_rest(monkeypatch):
+    monkeypatch.setattr(fitting, "_BETWEEN_CLASSES", 0)  # No two of these are one subject.
     (features, labels), (known, own) = draw(199, 1), fit(199)
     unit = features / np.linalg.norm(features, axis=1, keepdims=True)
 
@@ -40,13 +53,49 @@ def test_known_images_are_turned_away_at_the_rate_asked_and_others_nearly_always
     fitted = [fit(count, seed)[0] for seed in range(30)]
     own, theirs = (np.array([familiarity(x, known) for known in fitted]) for x in (new, others))
     for rate in (0.01, 0.1):
-        assert rate / 20 < np.mean(own < rate) < 1.3 * rate
+        assert np.mean(own < rate) < 1.3 * rate
+        assert np.mean(own < rate) > rate / 3 or rate * count < 1
     assert np.mean(theirs < 0.01) > 0.95
 
 
 def test_what_is_kept_is_bounded_and_has_every_class(monkeypatch):
     monkeypatch.setattr(fitting, "MOST_EXAMPLES", 12)
     features, labels = draw(3000, 1, [0] * 95 + [1, 2, 3, 4, 5])
-    known, _ = fitting.fit_known(features, labels, labels >= 0)
+    known, _ = fit_to(features, labels)
     assert np.bincount((known.examples @ CENTRES.T).argmax(1)).tolist() == [2] * 6
     assert 0.005 < np.mean(familiarity(draw(3000, 2, labels[:100])[0], known) < 0.01) < 0.02
+
+
+@pytest.mark.parametrize("subjects", [2, 4, 8])
+def test_new_subjects_are_known_after_several_shots_of_a_few(subjects):
+    fitted = [fit_to(*shots(subjects, seed))[0] for seed in range(20)]
+    new, others = shots(100, 99)[0], draw(100, 98, range(6, 12))[0]
+    own, theirs = (np.array([familiarity(x, known) for known in fitted]) for x in (new, others))
+    assert np.mean(own < 0.01) < 0.01 and (subjects == 2 or np.mean(theirs < 0.01) > 0.5)
+
+
+def test_the_fewer_the_photos_the_more_cautious_the_threshold():
+    at_one_percent = [
+        np.mean(
+            [
+                np.interp(0.01, RATES, fit_to(*draw(n, seed, [0, 1]))[0].quantiles)
+                for seed in range(20)
+            ]
+        )
+        for n in (10, 20, 50, 200)
+    ]
+    assert (np.diff(at_one_percent) > 0.05).all()
+
+
+def test_one_still_scene_does_not_blind_the_model_to_other_things():
+    features, labels = draw(200, 1)
+    scene = np.float32(np.random.RandomState(0).normal(CENTRES[6], 0.01, (30, 32)))
+    known, _ = fit_to(np.concatenate([features, scene]), np.r_[labels, [6] * 30])
+    assert np.mean(familiarity(draw(500, 2, range(7, 12))[0], known) < 0.01) > 0.95
+
+
+def test_a_fixed_camera_may_drift_a_little():
+    random, labels = np.random.RandomState(0), np.arange(400) % 2
+    known, _ = fit_to(np.float32(random.normal(CENTRES[0], 0.05, (400, 32))), labels)
+    later = np.float32(random.normal(CENTRES[0], 0.15, (100, 32)))
+    assert familiarity(later, known).min() >= 0.01 > familiarity(CENTRES[1:], known).max()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import fbjax
 from fbjax.classification.datasets.splits import training_parts
 from fbjax.classification.train.trainer import Classification
-from fbjax.data.image_set import assign_folds
+from fbjax.data.holding_out import assign_folds
 from fbjax.storage.bundles import read_bundle, write_bundle
 from tests import tiny
 from tests.processes import FIXTURES

@@ -14,13 +14,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from fbjax.classification.evaluate.predictions import balanced_mean
 from fbjax.classification.losses import Objective
 from fbjax.classification.taxonomy import Taxonomy
 from fbjax.classification.train.pretrained.features import FeatureStore
 from fbjax.classification.train.pretrained.heads import Head, cross_validate, fit_head
 from fbjax.classification.train.pretrained.mixing import fit_mixing
 from fbjax.classification.train.pretrained.pointing import by_attention, fit_pointer
-from fbjax.data.image_set import ImageSet, class_members
+from fbjax.data.holding_out import NO_FOLD, class_members, divisible
+from fbjax.data.image_set import ImageSet
 from fbjax.data.photo import photo_size
 from fbjax.networks.backbones.multiscale import MultiScaleConfig, Pass
 from fbjax.networks.backbones.pointer import Pointer
@@ -75,13 +77,25 @@ class Looks(NamedTuple):
         return [*whole, store.closer_features(images, where, last.size)], where
 
 
-def _sample(images: ImageSet) -> np.ndarray:
-    """Different photos of a few classes, since a head needs several of each."""
-    distinct = images.distinct()
-    classes = class_members(images.select(distinct))
-    each = max(_OF_A_CLASS, _MOST_PHOTOS // len(classes))
-    order = np.random.RandomState(0).permutation(len(classes))
-    return np.sort(distinct[np.concatenate([classes[i][:each] for i in order])[:_MOST_PHOTOS]])
+def varied_members(images: ImageSet) -> list[np.ndarray]:
+    """The positions of each class's images: one of each series, then a second, and so on."""
+    ranked, found = divisible(images), []
+    for members in class_members(ranked):
+        ranks = np.arange(len(members)) if ranked.ranks is None else ranked.ranks[members]
+        turn = np.arange(len(members)) - np.searchsorted(ranks, ranks)
+        found.append(members[np.argsort(turn, kind="stable")])
+    return found
+
+
+def _sample(images: ImageSet, folds: np.ndarray) -> np.ndarray:
+    """Varied photos of a few classes, since a head needs several of each, in several folds."""
+    classes = varied_members(images)
+    each, taken = max(_OF_A_CLASS, _MOST_PHOTOS // len(classes)), list[int]()
+    for label in np.random.RandomState(0).permutation(len(classes)):
+        members = classes[label][:each]
+        if len(taken) + len(members) <= _MOST_PHOTOS and len(set(folds[members]) - {NO_FOLD}) > 1:
+            taken += members.tolist()
+    return np.sort(np.array(taken, int))
 
 
 class _Trial:
@@ -105,13 +119,13 @@ class _Trial:
         return scipy.special.log_softmax(mixing(heads)[-1], -1)
 
     def loss(self, look: Pass, steering: Steering | None = None) -> float:
-        """The cross-entropy of a whole look, or of a closer one."""
+        """The cross-entropy of a whole look, or of a closer one. Each class weighs the same."""
         if steering:
             where = steering.where(self._store, self._images, self._folds)
             own = self._logits(self._store.closer_features(self._images, where, look.size))
         chain = (self._whole(steering.look), own) if steering else (self._whole(look),)
         found = self._log_probabilities(*chain)
-        return -float(found[np.arange(len(found)), self._labels].mean())
+        return -balanced_mean(found[np.arange(len(found)), self._labels], self._labels)
 
     def share_sure(self, look: Pass) -> float:
         """The share of the photos that could stop at this whole look."""
@@ -145,10 +159,12 @@ def choose_looks(
       images: Of whole photos, with their files.
       keep_sizes: Whether to keep the early looks even if they stop too few photos to pay.
     """
-    sample = images.select(rows := _sample(images))
+    sample = images.select(rows := _sample(images, folds))
+    if len(set(sample.labels)) < 2:
+        return Looks(config)
     assert sample.files is not None
     sides = [max(photo_size(Path(file))) for file in sample.files[:: -(-len(sample) // 16)]]
-    if np.median(sides) <= config.sizes[-1] or len(set(folds[rows])) < 2:
+    if np.median(sides) <= config.sizes[-1]:
         return Looks(config)  # There are no other pixels to see.
     trial, last = _Trial(store, sample, folds[rows], penalty), len(config.sizes) - 1
     largest, middle = config.look(last), config.look(max(last - 1, 0))

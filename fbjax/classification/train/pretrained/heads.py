@@ -61,19 +61,24 @@ def fit_head(
     taxonomy: Taxonomy,
     objective: Objective,
     penalty: float,
+    balanced: bool = False,
 ) -> Head:
     """Minimises the summed loss + penalty |W|^2 / 2, by L-BFGS.
 
     The features [N, features] are centred and scaled to a mean square of 1 first, so one penalty
-    suits any backbone. The head that is returned takes them as they are.
+    suits any backbone. The head that is returned takes them as they are. If `balanced`, the loss
+    weighs every class equally.
     """
+    worth = 1 / np.bincount(labels)[labels] if balanced else np.ones(len(labels))
+    worth /= worth.mean()
     count, shape = len(labels), (features.shape[1] + 1, len(taxonomy.class_names))
     mean, chunks, squares = features.mean(0, np.float32), [], 0.0
     for start in range(0, count, _CHUNK):
         squares += np.square(features[start : start + _CHUNK] - mean).sum()
         rows = np.arange(start, start + _CHUNK)
         padded = np.minimum(rows, count - 1)
-        chunks.append(jax.device_put((features[padded], labels[padded], np.float32(rows < count))))
+        counted = np.float32(worth[padded] * (rows < count))
+        chunks.append(jax.device_put((features[padded], labels[padded], counted)))
     spread = np.float32(np.sqrt(squares / features.size) + 1e-6)
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:

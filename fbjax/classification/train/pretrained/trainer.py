@@ -21,18 +21,17 @@ from fbjax.classification.datasets.splits import training_parts
 from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.evaluate.results import FittedClassifier, Tested
 from fbjax.classification.evaluate.suspects import CrossValidated
-from fbjax.classification.losses import Objective
 from fbjax.classification.provenance import TrainedOn
 from fbjax.classification.train.pretrained.choosing import Looks, choose_looks
 from fbjax.classification.train.pretrained.distillation import distillation_loss
 from fbjax.classification.train.pretrained.features import FeatureStore
-from fbjax.classification.train.pretrained.heads import Head, cross_validate, fit_head, objective_at
-from fbjax.classification.train.pretrained.known import fit_known
-from fbjax.classification.train.pretrained.mixing import fit_mixing
+from fbjax.classification.train.pretrained.fitting import FittedDesign, Training, fit_design
+from fbjax.classification.train.pretrained.heads import Head, fit_head, objective_at
 from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.augment import augment
 from fbjax.data.batches import batch_positions, prefetched
-from fbjax.data.image_set import assign_folds
+from fbjax.data.holding_out import NO_FOLD, assign_folds
+from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.early_exit.promises import Calibration
 from fbjax.errors import DataError
@@ -43,12 +42,10 @@ from fbjax.networks.backbones.checkpoint import read_backbone, read_preprocessin
 from fbjax.networks.backbones.multiscale import (
     MultiScaleConfig,
     MultiScaleNetwork,
-    Pass,
     bound,
     default_sizes,
     head_params,
 )
-from fbjax.progress import with_progress
 from fbjax.storage.models import load_as
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress
@@ -65,15 +62,6 @@ class AdapterState(NamedTuple):
     adapters: Any
     optimizer: Any
     frozen: Any
-
-
-class _FittedLook(NamedTuple):
-    """One look. `familiarity` is of the images that validate, each left out in turn."""
-
-    head: Head
-    known: familiarity.Known
-    held_out: CrossValidated
-    familiarity: np.ndarray
 
 
 class PretrainedClassification(Task):
@@ -111,18 +99,15 @@ class PretrainedClassification(Task):
         self._adapted = [t for t in range(len(sizes)) if self.config.look(t).adapter]
         pool = data.train if self._adapted else data.undivided or data.train
         self.train, _, held = map(pool.select, training_parts(pool, 0, settings.calibration_share))
-        self.calibration, self._has_test = held.select(held.distinct()), pool is data.train
+        self.calibration = held.select(held.one_of_each_series())
+        self._has_test = pool is data.train
         self.folds = assign_folds(self.train, _FOLDS)
-        if (count := len(set(self.folds))) < _FOLDS:
-            raise DataError(
-                f"{data.name} has {count} different training images, and needs {_FOLDS}. "
-                "Near-copies, or the frames of a video, count as one."
-            )
+        self._scored = np.flatnonzero(self.folds == 0 if self._adapted else self.folds != NO_FOLD)
+        if not len(self._scored):
+            raise DataError(f"{data.name} has too few images to hold any out for a score.")
         counts = len(self.train), len(data.validation or ()), len(self.calibration)
         self.summary = data.describe(*counts, self._has_test)
         self._adapter_train_indices = np.flatnonzero(self.folds)
-        distinct = self.train.distinct()
-        self._scored = distinct[self.folds[distinct] == 0] if self._adapted else distinct
         self.steps = 0
         if self._adapted:
             sharding.require_divisible(settings.batch_size)
@@ -134,15 +119,11 @@ class PretrainedClassification(Task):
         self._backbone = backbone.params
         self._store = FeatureStore(backbone.config, self._backbone, self.pixels, data_dir)
         self.fingerprint = f"{data.fingerprint or sampled_fingerprint(data)}+{self._store.checksum}"
-        self.facts = data.facts() | {"checksum of the backbone": self._store.checksum}
+        self.facts = data.facts(self._has_test) | {"checksum of the backbone": self._store.checksum}
         self._eval_step = runtime.tuned_jit(self._embed_adapted)
 
     def splits_as_format(self, version: int) -> bool:
         return not self._adapted or self.data.copies_as_format(version)
-
-    def _fit_head(self, features: np.ndarray, objective: Objective, rows: Any) -> Head:
-        penalty, labels = self.settings.head_penalty, self.train.labels[rows]
-        return fit_head(features[rows], labels, self.data.taxonomy, objective, penalty)
 
     @functools.cached_property
     def _teacher(self) -> tuple[np.ndarray, Head, float]:
@@ -152,7 +133,9 @@ class PretrainedClassification(Task):
         objective = objective_at(last, last + 1, self.settings.objective)
         rows = self._adapter_train_indices
         variance = features[rows].var(0, np.float32).mean() + 1e-12
-        return features, self._fit_head(features, objective, rows), float(variance)
+        labels, penalty = self.train.labels[rows], self.settings.head_penalty
+        head = fit_head(features[rows], labels, self.data.taxonomy, objective, penalty)
+        return features, head, float(variance)
 
     def initial_state(self, key: jax.Array) -> AdapterState:
         if not self._adapted:
@@ -210,17 +193,6 @@ class PretrainedClassification(Task):
         logits = self._teacher[1](np.concatenate(parts, 1))
         return {"val_top1": (logits.argmax(-1) == held.labels).mean(1).tolist()}
 
-    def _fit_look(self, features: np.ndarray, look: Pass, objective: Objective) -> _FittedLook:
-        _log.info("Fitting the head for %d pixels.", look.size)
-        fit = functools.partial(self._fit_head, features, objective)
-        folds = with_progress(range(1 if look.adapter else _FOLDS), "Cross-validating", "folds")
-        logits, distinct = cross_validate(features, self.folds, fit, folds), self.train.distinct()
-        scored = np.isin(distinct, self._scored)
-        unseen = scored | (not look.adapter)
-        known, familiar = fit_known(features[distinct], self.train.labels[distinct], unseen)
-        held_out = CrossValidated(features, logits)
-        return _FittedLook(fit(slice(None)), known, held_out, familiar[scored])
-
     def _choose_looks(self) -> Looks:
         settings, pixels = self.settings, self.pixels
         whole = pixels.stretch and pixels.side == pixels.size
@@ -230,58 +202,49 @@ class PretrainedClassification(Task):
         penalty = settings.head_penalty
         return choose_looks(self._store, self.config, self.train, self.folds, penalty, keep)
 
-    def finish(self, state: AdapterState, progress: Progress) -> FittedClassifier:
-        started, data, store = time.monotonic(), self.data, self._store
-        store.adapters = adapters = jax.device_get(state.adapters)
-        config, steering = chosen = self._choose_looks()
-        network = MultiScaleNetwork(config, self.network.classes)
-        every = range(network.iterations)
-
-        splits = {"train": self.train, "calibration": self.calibration, "test": data.test}
-        splits |= {"validation": data.validation} if data.validation else {}
-        features, where = chosen.features(store, self.train, self.folds)
-        objectives = (objective_at(t, len(every), self.settings.objective) for t in every)
-        looks = map(self._fit_look, features, map(config.look, every), objectives)
-        heads, knowns, held_out, familiar = zip(*looks, strict=True)
-        scored = self.train.select(self._scored)
-        unseen = np.stack([x.logits[self._scored] for x in held_out])
-        mixing = fit_mixing(unseen, scored.labels, [network.follows(t) for t in every])
-
-        def run(split: str) -> Tested:
-            """Training images get their cross-validated answers."""
-            logits, found, boxes = unseen, familiar, None if where is None else where[self._scored]
-            if split != "train":
-                features, boxes = chosen.features(store, splits[split])
-                logits = np.stack([head(x) for head, x in zip(heads, features, strict=True)])
-                wide = (x.astype(np.float32) for x in features)
-                found = tuple(map(jax.jit(familiarity.familiarity), wide, knowns))
-            return Tested(mixing(logits), np.stack(found), alone=logits, where=boxes)
-
-        def predictions(split: str) -> Predictions:
-            split = split if splits.get(split) else "train"
-            logits, found, *_ = run(split)
-            labels = (scored if split == "train" else splits[split]).labels
-            return Predictions.of_logits(logits, labels, data.taxonomy, found)
-
-        known = Calibration(predictions("calibration").outcomes)
-        if not self.calibration:
-            known = known._replace(cross_validated=True, images="training images")
+    def _model(self, design: FittedDesign, adapters: Any, known: Calibration) -> Classifier:
+        (config, steering), heads, knowns, mixing, _ = design
         params = {"backbone": self._backbone, **head_params(heads), **mixing._asdict()}
         params |= {"pointer": steering.pointer._asdict()} if steering else {}
         by_look = {config.name(t): x._asdict() for t, x in enumerate(knowns)}
         variables = {"params": params, familiarity.COLLECTION: by_look}
         variables |= {COLLECTION: adapters} if adapters else {}
         pixels = dataclasses.replace(self.pixels, looks_closer=config.closer)
-        model = Classifier(
-            network, data.taxonomy, pixels, variables, known, TrainedOn.of(self.train)
+        network = MultiScaleNetwork(config, self.network.classes)
+        trained_on = TrainedOn.of(self.train)
+        return Classifier(network, self.data.taxonomy, pixels, variables, known, trained_on)
+
+    def finish(self, state: AdapterState, progress: Progress) -> FittedClassifier:
+        started, data, store = time.monotonic(), self.data, self._store
+        store.adapters = adapters = jax.device_get(state.adapters)
+        training = Training(
+            self.settings, store, data.taxonomy, self.train, self.folds, self._scored
         )
-        split, test = ("test", data.test) if self._has_test else ("train", scored)
-        validation = predictions("validation")
+        design = fit_design(training, self._choose_looks(), Looks(self.config))
+        scored = self.train.select(self._scored)
+
+        def run(images: ImageSet) -> Tested:
+            """Training images get their cross-validated answers."""
+            if images is scored:
+                return design.held_out._replace(features=None).take(self._scored)
+            return design.run(store, images)
+
+        def predictions(images: ImageSet) -> Predictions:
+            logits, familiar, *_ = run(images)
+            return Predictions.of_logits(logits, images.labels, data.taxonomy, familiar)
+
+        if self.calibration:
+            known = Calibration(predictions(self.calibration).outcomes)
+        else:
+            outcomes = predictions(scored).outcomes.take(scored.one_of_each_series())
+            known = Calibration(outcomes, cross_validated=True, images="training images")
+        model, test = self._model(design, adapters, known), data.test if self._has_test else scored
+        validation = predictions(data.validation or scored)
         progress.seconds += time.monotonic() - started
-        last = held_out[-1]._replace(where=where)
-        if steering:  # What the look before believed counts too.
-            last = last._replace(logits=mixing(np.stack([x.logits for x in held_out]))[-1])
-        predict, size = functools.partial(run, split), self.settings.batch_size
+        logits, _, features, _, where = design.held_out
+        assert features is not None
+        last = CrossValidated(features[-1], logits[-1], where)
+        predict, size = functools.partial(run, test), self.settings.batch_size
         return FittedClassifier(model, data, self.train, test, validation, predict, size, last)
 
     def load_model(self, folder: Path) -> Classifier:
