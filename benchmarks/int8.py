@@ -14,7 +14,7 @@ import fbjax
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
-from fbjax.errors import require
+from fbjax.system.errors import require
 
 
 def main(arguments: list[str]) -> None:

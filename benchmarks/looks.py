@@ -16,22 +16,22 @@ from PIL import ExifTags, Image
 from sklearn.model_selection import StratifiedGroupKFold
 
 import fbjax
-from fbjax import runtime
-from fbjax.classification.datasets import examples
-from fbjax.classification.evaluate.new_images import predict_new
-from fbjax.classification.train.pretrained.features import FeatureStore
-from fbjax.classification.train.pretrained.heads import Head, cross_validate, fit_head
-from fbjax.classification.train.pretrained.mixing import fit_mixing
 from fbjax.cli.command import Command
 from fbjax.cli.presets import preset_settings
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
 from fbjax.data.holding_out import assign_folds
-from fbjax.early_exit.request import UNKNOWN_RATE
-from fbjax.early_exit.rules import Policy
-from fbjax.early_exit.scoring import score
-from fbjax.errors import require
-from fbjax.networks.backbones.multiscale import Pass
+from fbjax.inference.early_exit.request import UNKNOWN_RATE
+from fbjax.inference.early_exit.rules import Policy
+from fbjax.inference.early_exit.scoring import score
+from fbjax.photos.backbones.multiscale import BackbonePass
+from fbjax.photos.evaluation import examples
+from fbjax.photos.evaluation.new_images import predict_new
+from fbjax.photos.training.features import FeatureStore
+from fbjax.photos.training.heads import Head, cross_validate, fit_head
+from fbjax.photos.training.mixing import fit_mixing
+from fbjax.system import runtime
+from fbjax.system.errors import require
 
 _PLAIN_SIZE = 266  # It takes 9.0 G multiply-adds, and a whole look with a closer one 8.9 G.
 _CENTRAL_BOX = [0.5, 0.25, 0.5, 0.75]  # It becomes a square of half the photo's height.
@@ -63,7 +63,7 @@ def _control(model: Any, source: Path, central: bool, **changes: Any) -> float:
 
     def features(images: fbjax.ImageSet, t: int) -> np.ndarray:
         if not t:
-            return store.features(images, Pass(sizes[0]))
+            return store.features(images, BackbonePass(sizes[0]))
         return store.closer_features(images, np.tile(_CENTRAL_BOX, (len(images), 1)), sizes[1])
 
     def logits(t: int) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,8 @@ import numpy as np
 import fbjax
 from benchmarks import linear_probe
 from benchmarks.worker import Worker
-from fbjax import runtime
 from fbjax.data.folder_tree import find_media
+from fbjax.system import runtime
 
 FULL, ONE_POINT = 224, 0.01 + 1e-9
 _SIZES = (112, 126, 140, 154, 168, 182, 196, FULL)

@@ -19,8 +19,8 @@ from benchmarks.torch_network import (
     device_peak_bytes,  # noqa: F401 - A worker asks for it.
     inference_threads,
 )
-from fbjax.classification.export.onnx_runtime import import_onnxruntime
-from fbjax.networks.graphs.openvino_graph import import_openvino
+from fbjax.deploy.onnx_runtime import import_onnxruntime
+from fbjax.deploy.openvino_graph import import_openvino
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _Embed = Callable[[np.ndarray], np.ndarray]

@@ -21,16 +21,17 @@ import fbjax
 from benchmarks.peer_choice import FULL, Peers, say
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker needs one.
-from fbjax import compilation_cache, runtime, trace_cache
-from fbjax.classification.jax_runtime import JaxRuntime
 from fbjax.cli import train
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
 from fbjax.data.padding import BATCH_SIZES, best_batch_size
-from fbjax.early_exit.request import Request
-from fbjax.errors import require
+from fbjax.inference import trace_cache
+from fbjax.inference.early_exit.request import Request
+from fbjax.inference.jax_runtime import JaxRuntime
 from fbjax.report.parts import Table, percent
+from fbjax.system import compilation_cache, runtime
+from fbjax.system.errors import require
 
 _EARLY_EXIT = {"max_drop": 0.02}  # Fewer than half of the changed answers cost accuracy.
 _TURN = 192  # Photos. That is too few to check themselves, so they rest on the calibration.

@@ -18,11 +18,11 @@ from benchmarks import linear_probe
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
 from experiments import cars, images
-from fbjax import runtime
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
-from fbjax.errors import require
+from fbjax.system import runtime
+from fbjax.system.errors import require
 
 
 def training(is_cars: bool, flags: list[str]) -> Callable[[], object]:

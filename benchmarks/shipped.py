@@ -21,15 +21,15 @@ from PIL import Image
 import fbjax
 from benchmarks.worker import Worker
 from benchmarks.workloads import device_peak_bytes  # noqa: F401 - A worker asks for it.
-from fbjax import compilation_cache, runtime
-from fbjax.classification.evaluate.predictions import Predictions
-from fbjax.classification.evaluate.stateless import stateless_top1
+from fbjax.classification.stateless import stateless_top1
 from fbjax.cli import evaluate, predict
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.early_exit.request import Request
-from fbjax.early_exit.runtime import Look
-from fbjax.early_exit.savings import score_job
+from fbjax.inference.early_exit.request import Request
+from fbjax.inference.early_exit.runtime import StepOutput
+from fbjax.inference.early_exit.savings import score_job
+from fbjax.inference.predictions import Predictions
+from fbjax.system import compilation_cache, runtime
 
 _PHOTO = Path(__file__).parents[1] / "docs/rocket.jpg"
 _OPTIONS: list[dict[str, Any]] = [
@@ -76,7 +76,7 @@ def _by_job_size(images: np.ndarray) -> list[dict[str, Any]]:
     """The images cut into jobs of each size. `score_job` does what `classify` would, unrun."""
     model, rows = fbjax.load("cifar100"), []
     probabilities, costs = model.probabilities(images), model.runtime.costs
-    look = Look(probabilities, np.ones(probabilities.shape[:2]))
+    look = StepOutput(probabilities, np.ones(probabilities.shape[:2]))
     outcomes = Predictions.of(look, None, model.taxonomy).outcomes
     for size, max_drop in itertools.product((200, 500, 1000, 2500, 10_000), (0.01, 0.02)):
         jobs = map(outcomes.take, np.arange(len(images)).reshape(-1, size))

@@ -14,9 +14,9 @@ from typing import Any
 import jax.numpy as jnp
 
 import fbjax
-from fbjax import runtime
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
+from fbjax.system import runtime
 
 _LENGTHS = (10, 30, 100, 300, 1000, 2000, 10_000)
 

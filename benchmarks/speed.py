@@ -14,14 +14,14 @@ from typing import Any
 import fbjax
 from benchmarks.worker import Worker
 from benchmarks.workloads import peak_rate
-from fbjax import runtime
 from fbjax.cli.command import Command
 from fbjax.cli.presets import preset_settings
 from fbjax.cli.process import run
-from fbjax.errors import require
 from fbjax.networks.cost import count_macs
 from fbjax.networks.feedback.network import FeedbackClassifier
 from fbjax.report.parts import Table
+from fbjax.system import runtime
+from fbjax.system.errors import require
 
 _PRESET = "--preset=cifar_fb48"
 _BATCHES = {"train": 64, "infer": 64, "latency": 1}

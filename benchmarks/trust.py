@@ -17,21 +17,20 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import fbjax
-from fbjax import runtime
-from fbjax.classification.datasets.examples import OTHER
-from fbjax.classification.evaluate.predictions import Predictions
-from fbjax.classification.train.pretrained.features import FeatureStore
-from fbjax.classification.train.pretrained.trainer import PretrainedClassification
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
 from fbjax.data.image_files import open_image
-from fbjax.data.near_copies import group_copies
-from fbjax.data.thumbnails import thumbnail
-from fbjax.early_exit.request import Request
-from fbjax.early_exit.rules import UNKNOWN
-from fbjax.early_exit.savings import score_job
-from fbjax.errors import require
+from fbjax.data.perceptual_hash import thumbnail
+from fbjax.inference.early_exit.request import Request
+from fbjax.inference.early_exit.rules import UNKNOWN
+from fbjax.inference.early_exit.savings import score_job
+from fbjax.inference.predictions import OTHER, Predictions
+from fbjax.photos.datasets.near_copies import group_copies
+from fbjax.photos.training.features import FeatureStore
+from fbjax.photos.training.trainer import PretrainedClassification
+from fbjax.system import runtime
+from fbjax.system.errors import require
 from fbjax.training.checkpoints import Progress
 
 _KNOWN_CLASSES, _SEEDS, _WRONG_SHARE, _DRAWS_OF_FEW = 15, 5, 0.05, 200

@@ -20,12 +20,12 @@ import numpy as np
 
 import fbjax
 from benchmarks.video_streams import WIDE, Stream, joined, scene_and_subject, visit
-from fbjax import runtime
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media, visible_entries
-from fbjax.data.video import Video
-from fbjax.errors import require
+from fbjax.photos.video.decoding import Video
+from fbjax.system import runtime
+from fbjax.system.errors import require
 
 _TRAINING_SCENES, _CLIPS_OF_A_SCENE = 3, 4
 _CASCADE = 0.8  # The `min_confidence` of early exit on every frame.

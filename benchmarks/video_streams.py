@@ -9,7 +9,7 @@ import av
 import numpy as np
 from PIL import Image, ImageOps
 
-from fbjax.data.video import Video
+from fbjax.photos.video.decoding import Video
 
 FPS, SIZE, WIDE = 10, (320, 240), (640, 360)
 _LONGEST_CLIP = 10  # Seconds.

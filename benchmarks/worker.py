@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import fbjax
-from fbjax.allocator import reuse_large_blocks
-from fbjax.errors import FbjaxError
+from fbjax.system.allocator import reuse_large_blocks
+from fbjax.system.errors import FbjaxError
 
 _ROUND_SECONDS = 1.0
 

@@ -8,24 +8,28 @@ import numpy as np
 
 import fbjax
 from benchmarks.worker import Worker
-from fbjax.classification.train.trainer import Classification
+from fbjax.classification.trainer import classification_task
 from fbjax.cli.presets import preset_settings
-from fbjax.layers.attention import product
+from fbjax.data.pixels import PixelFormat
 from fbjax.modular.sorting.sorter import sorting_problem
 from fbjax.modular.trainer import AgentTask
-from fbjax.runtime import tuned_jit
+from fbjax.networks.layers.attention import product
+from fbjax.system.runtime import tuned_jit
 from fbjax.training import loop, sharding
 
 Workload = Callable[[], object]
 _MATRIX = 2048
 
 
-def _classification(*flags: str) -> Classification:
+def _random_data() -> fbjax.ImageData:
     images = np.random.default_rng(0).integers(0, 256, (400, 32, 32, 3), np.uint8)
     split = fbjax.ImageSet.from_arrays(images, np.arange(400) % 100)
     taxonomy = fbjax.Taxonomy(class_names=tuple(map(str, range(100))))
-    settings = preset_settings(fbjax.ClassifierSettings, *flags)
-    return Classification(settings, fbjax.ImageData("random", split, split, taxonomy))
+    return fbjax.ImageData("random", split, split, taxonomy)
+
+
+def _classification(*flags: str) -> Any:
+    return classification_task(preset_settings(fbjax.ClassifierSettings, *flags), _random_data())
 
 
 def _stepping(task: Any, stage: Any) -> Workload:
@@ -51,8 +55,11 @@ def prediction(batch: int, *flags: str) -> Workload:
     """`Classifier.probabilities`, from uint8 images to every iteration's answer on the host."""
     task = _classification(*flags)
     variables = task.initial_state(jax.random.key(0)).variables
-    model = fbjax.Classifier(task.network, task.data.taxonomy, task.pixels, variables)
-    images = task.data.train.read(np.arange(batch))
+    data = _random_data()
+    model = fbjax.Classifier(
+        task.network, data.taxonomy, PixelFormat.measure(data.train), variables
+    )
+    images = data.train.read(np.arange(batch))
     return lambda: model.probabilities(images)
 
 

@@ -9,7 +9,7 @@ import fbjax
 from fbjax.cli.command import show_skipped
 from fbjax.cli.process import run
 from fbjax.cli.training import TrainingCommand
-from fbjax.errors import require
+from fbjax.system.errors import require
 
 _log = logging.getLogger("fbjax.cars")
 
@@ -18,7 +18,9 @@ def build_command() -> TrainingCommand:
     """The command's flags."""
     presets = ("photos", "cars_")
     source = "A copy with the devkit, with cars_annos.mat, or in class folders."
-    command = TrainingCommand(__doc__, fbjax.ClassifierSettings, "cars_quick", presets, source)
+    command = TrainingCommand(
+        __doc__, fbjax.ClassifierSettings, "cars_quick", presets, source, fbjax.PretrainedSettings
+    )
     command.flag("crop", bool, True, "Cut each image to its box. cars_quick has --nocrop.")
     command.flag("image_size", int, 64, "The side to which images are stretched.")
     return command

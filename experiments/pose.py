@@ -7,8 +7,8 @@ import fbjax
 from fbjax.cli.command import show_skipped
 from fbjax.cli.process import run
 from fbjax.cli.training import TrainingCommand
-from fbjax.errors import require
 from fbjax.pose.trainer import CLASSIFIER_ONLY
+from fbjax.system.errors import require
 
 
 def build_command() -> TrainingCommand:

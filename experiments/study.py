@@ -17,13 +17,13 @@ from typing import Any
 import jax
 
 from experiments.suites import Suite, read_suites
+from fbjax.api.reports import write_runs
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
-from fbjax.errors import StoppedError, require
-from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage.files import write_text
-from fbjax.tasks import write_runs
+from fbjax.system.errors import StoppedError, require
+from fbjax.system.paths import local_path
 from fbjax.training.interrupts import is_out_of_time, time_limit
 from fbjax.training.run_folder import check_settings
 

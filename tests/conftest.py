@@ -12,19 +12,26 @@ from PIL import Image
 
 import fbjax
 from experiments import images
-from fbjax.classification.export.onnx_runtime import OnnxRuntime
+from fbjax.deploy.availability import prefers_openvino
+from fbjax.deploy.onnx_runtime import OnnxRuntime
 from tests import backbones, over_backbone, scenes, tiny
 
-# A GPU multiplies with fewer bits than the tests' tolerances allow, and has no virtual devices.
-os.environ["JAX_PLATFORMS"] = "cpu"
-jax.config.update("jax_platforms", "cpu")
+# FBJAX_TEST_PLATFORM=cuda or tpu runs the tests there, with all the bits of float32.
+PLATFORM = os.environ.get("FBJAX_TEST_PLATFORM", "cpu")
+os.environ["JAX_PLATFORMS"] = PLATFORM
+jax.config.update("jax_platforms", PLATFORM)
+if PLATFORM != "cpu":
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    jax.config.update("jax_default_matmul_precision", "highest")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Tests start commands, which share it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when ONNX Runtime loads.
 # The networks here are tiny, so compiling them takes far longer than running them.
 QUICK = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 QUICK += " --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):  # Later ones lack this flag, and abort on it.
     QUICK += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", QUICK)
+EXACT = "--xla_gpu_deterministic_ops=true"  # Or a resumed run would not end with the same weights.
+os.environ.setdefault("XLA_FLAGS", {"cpu": QUICK, "cuda": EXACT}.get(PLATFORM, ""))
 jax.config.update("jax_traceback_in_locations_limit", 0)
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
@@ -59,6 +66,12 @@ def tiny_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "tiny"
     fbjax.train_classifier(tiny.settings(), tiny.data(), folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def openvino():
+    if not prefers_openvino():
+        pytest.skip("OpenVINO runs only on the CPU of x86-64 Linux, with the extra `photos`.")
 
 
 @pytest.fixture(scope="session")

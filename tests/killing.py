@@ -13,8 +13,8 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         __name__,
-        "fbjax.tasks",
-        "fbjax.classification.export.folder",
+        "fbjax.photos.classifier",
+        "fbjax.deploy.folder",
         "orbax.checkpoint",
         "onnxruntime",
         "scipy.stats",

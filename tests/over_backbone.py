@@ -3,7 +3,7 @@
 import json
 
 import fbjax
-from fbjax.classification.train.pretrained.trainer import PretrainedClassification
+from fbjax.photos.training.trainer import PretrainedClassification
 from fbjax.training.workflow import run_task
 
 NAMES = ("warm/red", "warm/green", "cold/blue", "cold/dark")

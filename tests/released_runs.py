@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import fbjax
-from fbjax.settings import from_flat
+from fbjax.system.settings import from_flat
 from tests import backbones, scenes, stick_people, tiny
 
 IMAGES = tiny.images(12, 0)[0]

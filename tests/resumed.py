@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from fbjax.storage.bundles import read_bundle, read_json
 from fbjax.training.checkpoints import read_newest
@@ -23,15 +24,17 @@ def weights(run):
     return named | {f"{module}.{k}": x for module in parts for k, x in parts[module].arrays.items()}
 
 
+def _is_saved_as(in_checkpoint, in_model):
+    """An agent's checkpoint has its learners' names before their parameters."""
+    return re.fullmatch(rf"(\d\.\w+\.params\.)?{re.escape(in_model)}", in_checkpoint)
+
+
 def assert_ends_alike(run, finished, checkpoints):
     """The weights must go nearly all the way from the checkpoint's to the release's own end."""
     ours, theirs, (_, start) = weights(run), weights(finished), read_newest(checkpoints)
-    before = {
-        k: x
-        for k in theirs
-        for name, x in start.arrays.items()
-        if re.fullmatch(rf"(\d\.\w+\.params\.)?{k}", name)
-    }
+    before = {k: x for k in theirs for name, x in start.arrays.items() if _is_saved_as(name, k)}
+    trained = [k for k in theirs if k.startswith("adapters.")] or theirs
+    assert set(trained) & before.keys(), "No trained array was found in the checkpoint."
 
     def distance(arrays):
         return np.sqrt(sum(np.square(arrays[k] - theirs[k]).sum() for k in before))
@@ -43,4 +46,7 @@ def assert_ends_alike(run, finished, checkpoints):
     for key in ("parameters", "virtual_depth", "graph_depth", "steps"):
         assert new.get(key) == old.get(key)
     assert new.get("images", {}).get("train") == old.get("images", {}).get("train")
-    assert "sizes" in new or new.get("macs") == old.get("macs")  # To tell that takes more.
+    # Format 2 counted a backbone's work without that of telling unknown photos.
+    assert new.get("macs") == pytest.approx(old.get("macs"), rel=0.1 if "sizes" in new else 0)
+    for key in ("top1", "pckh", "accuracy_by_length"):
+        assert new.get(key) == pytest.approx(old.get(key), abs=0.05)

@@ -3,8 +3,8 @@
 import numpy as np
 
 import fbjax
-from fbjax.early_exit.runtime import Costs, Look
-from fbjax.early_exit.scoring import Outcomes
+from fbjax.inference.early_exit.runtime import Costs, StepOutput
+from fbjax.inference.early_exit.scoring import Outcomes
 
 COSTS = Costs((1, 4, 12), follows=(False,) * 3)
 
@@ -40,7 +40,7 @@ class Cascade:
         sureness, named, familiarity = batch.images[:, 0, :3, iteration].T
         top = 0.3 + 0.7 * sureness[:, None] / 255
         probabilities = np.where(named[:, None] == np.arange(4), top, (1 - top) / 3)
-        return (), Look(np.float32(probabilities), np.float32(familiarity / 255))
+        return (), StepOutput(np.float32(probabilities), np.float32(familiarity / 255))
 
 
 def model(tiny_run):

@@ -2,7 +2,7 @@ import itertools
 import logging
 from types import SimpleNamespace
 
-from fbjax import progress
+from fbjax.system import progress
 
 
 def test_a_log_gets_a_line_now_and_then(monkeypatch, caplog):

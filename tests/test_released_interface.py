@@ -4,6 +4,7 @@ import importlib
 import inspect
 import json
 import operator
+import re
 
 import pytest
 
@@ -17,13 +18,16 @@ RELEASES = {
 }
 
 REMOVED = {"on_average", "state"}  # Each has its upgrade step.
+NEVER_IN_THE_DOCS = {("ImageSet", "photos"), ("ImageSet", "ranks")}
+ADDED_BY_FLAX = {"parent", "name"}  # They follow a module's own fields.
 NEW_DEFAULT = {"crop_padding"}
 
 
-def test_the_changelog_names_what_was_removed():
-    assert all(
-        name in (FIXTURES.parents[1] / "CHANGELOG.md").read_text("utf-8")
-        for name in REMOVED | NEW_DEFAULT
+@pytest.mark.parametrize("name", sorted(REMOVED | NEW_DEFAULT))
+def test_each_break_heads_an_upgrade_step(name):
+    changelog = (FIXTURES.parents[1] / "CHANGELOG.md").read_text("utf-8")
+    assert any(
+        f"`{name}`" in heading for heading in re.findall(r"^- \*\*(.*?)\*\*", changelog, re.M)
     )
 
 
@@ -53,11 +57,14 @@ def test_every_released_call_is_still_valid(name, arguments):
     parameters = dict(inspect.signature(operator.attrgetter(name)(fbjax)).parameters)
     order = list(parameters)
     for index, (argument, kind, default) in enumerate(arguments):
-        if argument in REMOVED or (name, argument) == ("ImageSet", "photos"):  # Never in the docs.
+        if argument in REMOVED or (name, argument) in NEVER_IN_THE_DOCS:
             continue
         now = parameters.pop(argument)
         assert now.kind.name == kind
-        assert kind == "KEYWORD_ONLY" or order[index] == argument
+        by_name = kind == "KEYWORD_ONLY" or (
+            name == "FeedbackNetwork" and argument in ADDED_BY_FLAX
+        )
+        assert by_name or order[index] == argument
         assert default in (None, "...", repr(now.default)) or argument in NEW_DEFAULT
     assert all(new.default is not new.empty for new in parameters.values())
 

@@ -2,12 +2,15 @@
 
 import functools
 
+import jax
 import numpy as np
 from PIL import Image
 
 import fbjax
-from fbjax.classification.train.trainer import Classification
-from fbjax.settings import from_flat
+from fbjax.classification.trainer import classification_task, split_images
+from fbjax.data.pixels import PixelFormat
+from fbjax.system.settings import from_flat
+from fbjax.training.images import read_parent
 from fbjax.training.workflow import run_task
 
 TAXONOMY = fbjax.Taxonomy.from_groups(
@@ -51,9 +54,22 @@ def settings(**changes):
     return from_flat(fbjax.ClassifierSettings, FLAGS | changes)
 
 
+def splits(its_settings, its_data):
+    return split_images(its_settings, its_data, read_parent(its_settings, fbjax.Classifier))
+
+
+def untrained(task, taxonomy, size, seed=0):
+    """A model with the task's first variables."""
+    pixels = PixelFormat(size=size, mean=(128,) * 3, deviation=(64,) * 3)
+    variables = task.initial_variables(jax.random.key(seed))
+    return fbjax.Classifier(task.network, taxonomy, pixels, variables)
+
+
 def fit(folder, its_settings=None, its_data=None, network=None):
     """`train_classifier` without the report."""
-    return run_task(Classification(its_settings or settings(), its_data or data(), network), folder)
+    return run_task(
+        classification_task(its_settings or settings(), its_data or data(), network), folder
+    )
 
 
 def flags(**changes):

@@ -13,25 +13,25 @@ from pathlib import Path
 
 import numpy as np
 
-from fbjax.classification.classifier import Classifier
-from fbjax.classification.datasets.photo_cache import load_photos
 from fbjax.classification.datasets.splits import divide_published
-from fbjax.classification.evaluate.predictions import Predictions
-from fbjax.classification.train.pretrained.features import FeatureStore
-from fbjax.classification.train.pretrained.heads import Head
-from fbjax.classification.train.pretrained.mixing import fit_mixing
-from fbjax.classification.train.pretrained.pointing import by_attention
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
 from fbjax.data.image_set import ImageSet
 from fbjax.data.pixels import PixelFormat
-from fbjax.early_exit.promises import Calibration
-from fbjax.early_exit.scoring import Outcomes
-from fbjax.errors import require
-from fbjax.networks.backbones import checkpoint
-from fbjax.networks.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork, Pass
+from fbjax.inference.early_exit.promises import Calibration
+from fbjax.inference.early_exit.scoring import Outcomes
+from fbjax.inference.predictions import Predictions
+from fbjax.photos.backbones import checkpoint
+from fbjax.photos.backbones.multiscale import BackbonePass, MultiScaleConfig, MultiScaleNetwork
+from fbjax.photos.classifier import Classifier
+from fbjax.photos.datasets.photo_cache import load_photos
+from fbjax.photos.training.features import FeatureStore
+from fbjax.photos.training.heads import Head
+from fbjax.photos.training.mixing import fit_mixing
+from fbjax.photos.training.pointing import by_attention
 from fbjax.storage.bundles import Bundle, read_bundle, write_bundle
+from fbjax.system.errors import require
 from tools import wordnet
 
 SOURCE = {
@@ -85,7 +85,7 @@ def main(arguments: list[str]) -> None:
     store = FeatureStore(backbone, params["backbone"], pixels, values.data_dir)
 
     def features(images: ImageSet) -> np.ndarray:
-        *looks, closer = map(Pass, values.sizes)
+        *looks, closer = map(BackbonePass, values.sizes)
         last = store.closer_features(images, store.where(images, looks[-1], pointer), closer.size)
         return np.stack([*(store.features(images, look) for look in looks), last])
 

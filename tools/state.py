@@ -16,16 +16,17 @@ import jax.numpy as jnp
 import numpy as np
 
 import fbjax
-from fbjax import runtime
-from fbjax.classification.classifier import Classifier
 from fbjax.classification.datasets.splits import training_parts
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.image_set import ImageSet
 from fbjax.data.padding import in_batches
 from fbjax.networks import protocol
+from fbjax.networks.image_network import Prediction
+from fbjax.photos.classifier import Classifier
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage.models import load_as
+from fbjax.system import runtime
 
 
 def _shared(statistics: np.ndarray) -> np.ndarray:
@@ -39,7 +40,7 @@ def _measure(folder: Path, images: ImageSet) -> dict[str, Any]:
     validation = images.select(training_parts(images, *shares, None)[1])
     predict = runtime.tuned_jit(functools.partial(protocol.predict, model.network))
 
-    def predictions(variables: protocol.Variables) -> protocol.Prediction:
+    def predictions(variables: protocol.Variables) -> Prediction:
         batches = map(validation.read, in_batches(range(len(validation)), 250))
         parts = [
             predict(variables, model.pixels.normalize(jnp.asarray(batch))) for batch in batches

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fbjax.classification.taxonomy import Taxonomy
+from fbjax.inference.taxonomy import Taxonomy
 
 # Everyday words, as word.sense. The choice is model-labelled; what falls under each is WordNet's.
 _GROUPS = """

@@ -20,3 +20,12 @@ jobs:
       - run: make test-slow
       - run: make check-install
       - run: make test-hub
+  macos:
+    runs-on: macos-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.14"
+      - run: make demo
+      - run: make test

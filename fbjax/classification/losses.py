@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fbjax.classification.taxonomy import Taxonomy
-from fbjax.errors import require
-from fbjax.settings import Settings, setting
+from fbjax.inference.taxonomy import Taxonomy
+from fbjax.system.errors import require
+from fbjax.system.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,20 +76,23 @@ def fine_weights(iterations: int, objective: Objective) -> np.ndarray:
 
 
 def feedback_loss(
-    logits: jax.Array, labels: jax.Array, taxonomy: Taxonomy, objective: Objective
+    logits: jax.Array,
+    labels: jax.Array,
+    taxonomy: Taxonomy | None = None,
+    objective: Objective = Objective(),
 ) -> jax.Array:
     """Eq. 4 and 6: the sum over t of gamma ** t (zeta L_coarse + (1 - zeta) L_fine).
 
     Args:
       logits: [T, N, classes].
       labels: Fine labels [N], or their probabilities [N, classes].
-      taxonomy: Gives the coarse labels.
-      objective: The weights.
+      taxonomy: Gives the coarse labels, which only a curriculum needs.
+      objective: The weights. By default, the loss is the sum of plain cross-entropies.
 
     Returns:
       The mean over the N images. It is NaN if a label is not from 0 to classes - 1.
     """
-    chex.assert_shape(logits, (None, len(labels), len(taxonomy.class_names)))
+    chex.assert_shape(logits, (None, len(labels), len(taxonomy.class_names) if taxonomy else None))
     iterations, count, classes = logits.shape
     targets = labels
     if labels.ndim == 1:
@@ -100,6 +103,8 @@ def feedback_loss(
     smoothed = optax.smooth_labels(targets, objective.label_smoothing)
     losses = optax.softmax_cross_entropy(logits, smoothed).mean(-1)
     if objective.curriculum:
+        require(taxonomy, "A curriculum needs a taxonomy, for the coarse classes.")
+        assert taxonomy
         in_group = targets @ jnp.asarray(taxonomy.membership, float)
         coarse = -(coarse_log_probabilities(logits, taxonomy) * in_group).sum(-1).mean(-1)
         fine_weight = fine_weights(iterations, objective)

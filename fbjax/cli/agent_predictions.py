@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fbjax.errors import require
 from fbjax.modular.addition import adder
 from fbjax.modular.integers.models import Comparer, Comparison, IntegerSorter, Merge
 from fbjax.modular.sorting.sorter import Move, Sorter
 from fbjax.modular.whole_numbers import LONGEST
+from fbjax.system.errors import require
 
 
 def describe_move(move: Move | adder.Move | Merge | Comparison) -> Iterator[str]:

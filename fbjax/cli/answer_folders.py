@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from fbjax.classification.taxonomy import Taxonomy
 from fbjax.cli.row_formats import Row
-from fbjax.errors import StorageError, printable, require
-from fbjax.paths import local_path
+from fbjax.inference.taxonomy import Taxonomy
 from fbjax.storage.copies import add_copy, remove_abandoned
 from fbjax.storage.files import writing
+from fbjax.system.errors import StorageError, printable, require
+from fbjax.system.paths import local_path
 
 _LONGEST_NAME = 200  # Bytes. File systems allow 255, and a number may be added.
 

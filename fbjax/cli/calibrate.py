@@ -13,17 +13,19 @@ from pathlib import Path
 
 from fbjax.cli import classify_flags
 from fbjax.cli.command import Command
-from fbjax.errors import CalibrationError, require
+from fbjax.system.errors import CalibrationError, require
 
 
 def _calibrate(
     name: str, inputs: list[str], labels: str, out: str, undo: bool, precision: str
 ) -> None:
-    from fbjax.classification.datasets import examples  # Only now, since they import JAX.
-    from fbjax.classification.evaluate import recalibration
-    from fbjax.classification.evaluate.calibration import calibration_on
     from fbjax.data.folder_tree import expand_folders
-    from fbjax.early_exit.savings import usual_offers
+    from fbjax.inference.early_exit.savings import usual_offers
+    from fbjax.photos.evaluation import (
+        examples,  # Only now, since they import JAX.
+        recalibration,
+    )
+    from fbjax.photos.evaluation.calibration import calibration_on
     from fbjax.report.parts import Table
 
     with recalibration.updating(name, out, undo) as (saved, target):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fbjax.cli.command import Command
-from fbjax.errors import require
+from fbjax.system.errors import require
 
 MODELS = "A model's folder, imagenet, cifar100 or cifar100_paper"
 _FLAGS = {

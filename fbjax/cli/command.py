@@ -13,8 +13,8 @@ from typing import Any
 from absl import flags
 
 from fbjax.cli.process import HELP, asks_for_help
-from fbjax.errors import SettingsError, printable
-from fbjax.settings import without_none
+from fbjax.system.errors import SettingsError, printable
+from fbjax.system.settings import without_none
 
 _GUARD = "\0"  # No argument can hold it.
 _DEFINE: dict[type, Any] = {
@@ -59,7 +59,9 @@ class Command:
         for field in dataclasses.fields(settings):
             if dataclasses.is_dataclass(hints[field.name]):
                 self.flags_for(hints[field.name], detail=True)
-            elif field.name not in self.values:  # Two kinds of settings may share it.
+            elif (
+                field.metadata and field.name not in self.values
+            ):  # Two kinds of settings may share it.
                 choices = ", ".join(map(str, field.metadata["choices"]))
                 description = field.metadata["help"] + (f" Choices: {choices}." if choices else "")
                 self.flag(field.name, without_none(hints[field.name]), field.default, description)

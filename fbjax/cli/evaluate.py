@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fbjax.cli import classify_flags
 from fbjax.cli.command import Command, show_skipped
-from fbjax.errors import require
+from fbjax.system.errors import require
 
 
 def main(arguments: list[str]) -> int:
@@ -32,8 +32,8 @@ def main(arguments: list[str]) -> int:
     require(len(sources) == 1, "Name one folder, which has a folder for each class. See --help.")
     options = classify_flags.without_deadline(command)
 
-    from fbjax.classification.classifier import Classifier  # Only now, since they import JAX.
-    from fbjax.classification.report.text import describe
+    from fbjax.photos.classifier import Classifier  # Only now, since they import JAX.
+    from fbjax.photos.evaluation.text import describe
     from fbjax.storage.models import load_as
 
     model = load_as(Classifier, values.model)

@@ -14,7 +14,7 @@ import shlex
 import fbjax
 from fbjax.cli import classify_flags
 from fbjax.cli.command import Command
-from fbjax.errors import require
+from fbjax.system.errors import require
 
 
 def main(arguments: list[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import jax
 
-from fbjax.errors import require
+from fbjax.system.errors import require
 
 
 def local_gpus(environment: Mapping[str, str]) -> list[int] | None:

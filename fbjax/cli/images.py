@@ -1,13 +1,14 @@
 """Training a classifier on a folder of images, for `fbjax train` and `experiments.images`."""
 
-from fbjax.classification.classifier import Classifier
-from fbjax.classification.datasets.folders import load_folders
-from fbjax.classification.datasets.prepared import load_prepared
-from fbjax.classification.train.settings import ClassifierSettings
-from fbjax.classification.train.trainer import train_classifier
+from fbjax.api.training import train_classifier
+from fbjax.classification.settings import ClassifierSettings
 from fbjax.cli.command import show_skipped
 from fbjax.cli.training import TrainingCommand
-from fbjax.errors import require
+from fbjax.photos.classifier import Classifier
+from fbjax.photos.datasets.folders import load_folders
+from fbjax.photos.datasets.prepared import load_prepared
+from fbjax.photos.training.settings import PretrainedSettings
+from fbjax.system.errors import require
 from fbjax.training.fine_tuning import Parent
 
 _SIZE_OF_PRESETS = 32  # Their shifts would move much of a smaller image out of sight.
@@ -16,7 +17,9 @@ _SIZE_OF_PRESETS = 32  # Their shifts would move much of a smaller image out of 
 def build_command(usage: str | None) -> TrainingCommand:
     """The command's flags."""
     presets, source = ("photos", "images_", "cifar_"), "The folder of images."
-    command = TrainingCommand(usage, ClassifierSettings, "images_quick", presets, source)
+    command = TrainingCommand(
+        usage, ClassifierSettings, "images_quick", presets, source, PretrainedSettings
+    )
     command.flag("dataset", str, "", "Instead, a set that TFDS has prepared as ArrayRecord.")
     command.flag("labels", str, "", "A CSV file of file and class, if there are no class folders.")
     command.flag("taxonomy", str, "", "A CSV file of class and group.")
@@ -45,8 +48,7 @@ def train(command: TrainingCommand, arguments: list[str]) -> None:
     if values.dataset:
         data = load_prepared(values.dataset, values.image_size, **options)
     else:
-        whole = not pretrained and (command.facts is None or "framing" in command.facts)
-        options |= {"labels": values.labels, "stretch": whole}
+        options |= {"labels": values.labels, "stretch": not pretrained}
         data = load_folders(values.source, values.image_size, **options)
     show_skipped(data.skipped)
     train_classifier(settings, data, command.workdir, data_dir=values.data_dir)

@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fbjax.classification.answers import in_words
-from fbjax.classification.classifier import Classifier
-from fbjax.classification.report.looks import draw_looks, seen_in
 from fbjax.cli.answer_folders import add_file
 from fbjax.cli.row_formats import Row
 from fbjax.data.image_files import display_name
-from fbjax.errors import require
-from fbjax.paths import local_path
+from fbjax.inference.answers import in_words
+from fbjax.photos.classifier import Classifier
+from fbjax.photos.look_pictures import draw_looks, seen_in
 from fbjax.storage.copies import remove_abandoned
 from fbjax.storage.files import writing
+from fbjax.system.errors import require
+from fbjax.system.paths import local_path
 
 _SUFFIX, _AT_ONCE = ".looks.png", 16
 

@@ -21,7 +21,7 @@ import importlib
 import sys
 
 from fbjax.cli.process import asks_for_help, quit_on_ctrl_c, run
-from fbjax.version import VERSION
+from fbjax.system.version import VERSION
 
 COMMANDS = ("train", "predict", "evaluate", "calibrate", "export", "report")
 

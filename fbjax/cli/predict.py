@@ -13,7 +13,7 @@ import os
 import fbjax
 from fbjax.cli import classify_flags
 from fbjax.cli.command import Command
-from fbjax.errors import require
+from fbjax.system.errors import require
 
 
 def _build_command() -> Command:

@@ -11,23 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from fbjax.classification.answers import best_classes, in_words, require_top
-from fbjax.classification.classifier import Classifier
-from fbjax.classification.jobs import Images, Job, Part, answer_job
 from fbjax.classification.report.text import describe_work
 from fbjax.cli.answer_folders import AnswerFolders
 from fbjax.cli.command import show_skipped
 from fbjax.cli.row_formats import Row, print_csv, print_json
 from fbjax.cli.stretches import longest_answer, stretches
 from fbjax.data.folder_tree import expand_folders
-from fbjax.data.image_files import display_name
+from fbjax.data.image_files import display_name, is_video
 from fbjax.data.inputs import readable
 from fbjax.data.photo import read_photo
-from fbjax.data.video import is_video
-from fbjax.early_exit.promises import announced
-from fbjax.early_exit.request import Request
-from fbjax.errors import DataError, printable, require
+from fbjax.inference.answers import best_classes, in_words, require_top
+from fbjax.inference.early_exit.promises import announced
+from fbjax.inference.early_exit.request import Request
+from fbjax.inference.jobs import Images, Job, Part, answer_job
+from fbjax.photos.classifier import Classifier
 from fbjax.pose.estimator import PoseEstimator
+from fbjax.system.errors import DataError, printable, require
 
 _log = logging.getLogger(__name__)
 _FILES_IN_A_DEADLINE, _FILES_IN_A_TRACE = 1024, 128

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from fbjax.cli.command import Command
 from fbjax.data.text_file import read_text
-from fbjax.errors import DataError, SettingsError, require
-from fbjax.settings import from_flat
+from fbjax.system.errors import DataError, SettingsError, require
+from fbjax.system.settings import from_flat
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).parents[2] / "experiments" / "configs"  # The wheel holds both packages.
@@ -31,17 +31,17 @@ def _read_flagfile(path: Path) -> list[str]:
 
 def expand(
     arguments: Sequence[str], presets: Sequence[str], above: tuple[Path, ...] = ()
-) -> Iterator[tuple[str, bool]]:
+) -> Iterator[tuple[str, str]]:
     """Replaces each --preset and --flagfile by its flags, in place, so that later flags win.
 
     Yields:
-      Each argument, and whether it is the user's own and not a preset's.
+      Each argument, and the preset that was named for it. That is '' for the user's own.
     """
     rest = iter(arguments)
     for argument in rest:
         name, has_value, value = argument.lstrip("-").partition("=")
         if not (argument[:1] == "-" and name in ("preset", "flagfile")):
-            yield argument, CONFIGS.resolve() not in (path.parent for path in above)
+            yield argument, next((x.stem for x in above if x.parent == CONFIGS.resolve()), "")
             continue
         value = value if has_value else next(rest, "")
         known = name == "flagfile" or value in presets

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fbjax.errors import FbjaxError, StoppedError, printable
+from fbjax.system.errors import FbjaxError, StoppedError, printable
 
 HELP = {"-h", "--help", "--helpfull"}
 
@@ -45,7 +45,8 @@ class _Formatter(logging.Formatter):
 
 
 def _set_up_jax() -> None:
-    from fbjax import compilation_cache, runtime, trace_cache
+    from fbjax.inference import trace_cache
+    from fbjax.system import compilation_cache, runtime
 
     if not runtime.has_accelerator_plugin():  # There, many threads would queue for one heap.
         runtime.keep_freed_memory()

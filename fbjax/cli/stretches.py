@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fbjax.classification.answers import best_classes
-from fbjax.classification.classifier import Classifier
-from fbjax.classification.sightings import Sighting
 from fbjax.cli.row_formats import Row
 from fbjax.data.image_files import display_name
-from fbjax.data.video import Frame, Video
-from fbjax.errors import DataError, printable
-from fbjax.progress import with_progress
+from fbjax.inference.answers import best_classes
+from fbjax.photos.classifier import Classifier
+from fbjax.photos.video.decoding import Frame, Video
+from fbjax.photos.video.sightings import Sighting
+from fbjax.system.errors import DataError, printable
+from fbjax.system.progress import with_progress
 
 OPTIONS = ("max_macs", "min_confidence", "unknown_rate")
 

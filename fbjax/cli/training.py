@@ -2,27 +2,25 @@
 
 import collections
 import contextlib
-import copy
 import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fbjax.api.reports import report_section
 from fbjax.classification.report.overview import caveats, exits_table
-from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.cli import hosts
 from fbjax.cli.command import Command
 from fbjax.cli.presets import expand, preset_names
-from fbjax.errors import SettingsError, require, some_of
 from fbjax.networks.architecture import Architecture, warn_of_ignored
-from fbjax.paths import local_path
 from fbjax.report.saved_run import SavedRun
-from fbjax.settings import flatten, from_flat
-from fbjax.tasks import report_section
+from fbjax.system.errors import SettingsError, require, some_of
+from fbjax.system.paths import local_path
+from fbjax.system.settings import flatten, from_flat
+from fbjax.training.images import CHEAP_STAGES, SupervisedSettings
 from fbjax.training.run_folder import check_settings, read_record
 from fbjax.training.run_settings import RunSettings
 from fbjax.training.sharding import ask_primary, is_primary, on_primary
-from fbjax.training.supervised import CHEAP_STAGES, SupervisedSettings
 
 _log = logging.getLogger(__name__)
 _PAPER_FLAGS = {"network", "stack", "iterations", "cell", "skip", "curriculum", "length"}
@@ -31,16 +29,17 @@ _PAPER_FLAGS = {"network", "stack", "iterations", "cell", "skip", "curriculum", 
 class TrainingCommand(Command):
     """Turns flags into settings.
 
+    A flag beats a begun run's own settings, which beat its preset.
+
     Args:
       kind: The class of the settings.
       default_preset: Applies first, unless a preset or a flagfile describes the model.
-      presets: How the names begin of the presets that suit the command. If `photos` is among
-        them, --backbone chooses `PretrainedSettings` in the place of `kind`.
+      presets: How the names begin of the presets that suit the command.
+      with_backbone: The class of the settings if --backbone is given, where the command takes it.
       source: The help for --source, if the command reads data.
 
     Attributes:
       given: The flags that the user gave, and not a preset, with their values.
-      facts: After `start`, what a run that has begun recorded of its data. Otherwise None.
     """
 
     def __init__(
@@ -50,9 +49,11 @@ class TrainingCommand(Command):
         default_preset: str,
         presets: tuple[str, ...],
         source: str = "",
+        with_backbone: type[RunSettings] | None = None,
     ):
         super().__init__(usage)
         self.kind, self.presets = kind, preset_names(presets)
+        self._with_backbone = with_backbone
         self.default_preset = self._from_scratch = default_preset
         self.given: dict[str, Any] = {}
         self._help["preset"] = f"Packaged flags: {', '.join(self.presets)}."
@@ -61,11 +62,11 @@ class TrainingCommand(Command):
         if source:
             self.flag("source", str, "", source)
             self.flag("data_dir", str, "", "The cache; by default ~/tensorflow_datasets.")
-        if "photos" in presets:
+        if with_backbone:
             self.flag("backbone", str, "", "A pretrained model's Hugging Face name, or its folder.")
         self.flags_for(kind)
-        if "photos" in presets:
-            self.flags_for(PretrainedSettings, detail=True)
+        if with_backbone:
+            self.flags_for(with_backbone, detail=True)
         self.flag("coordinator", str, "", "For several hosts: host 0's ADDRESS:PORT, or 'auto'.")
         self.flag("hosts", int, None, "How many hosts there are.")
         self.flag("host", int, None, "This host's number, from 0.")
@@ -80,12 +81,15 @@ class TrainingCommand(Command):
     def _set(self, arguments: Sequence[str]) -> list[str]:
         expanded = list(expand(arguments, self.presets))
         flags = [argument for argument, _ in expanded]
-        super()._set([argument for argument, own in expanded if own])
-        self.given, self._names_preset = self.present(), not all(own for _, own in expanded)
+        super()._set([argument for argument, preset in expanded if not preset])
+        self.given = self.present()
+        self._named = next((preset for _, preset in reversed(expanded) if preset), "")
+        # A flagfile that describes a whole model, as a copy of a preset does, must not get the
+        # default preset's values for what it leaves to the papers'.
         defining = "--widths=" if "widths" in self.values else "--regime="
         from_files = collections.Counter(flags) - collections.Counter(arguments)
         self._beneath = ""
-        if not (self._names_preset or any(flag.startswith(defining) for flag in from_files)):
+        if not (self._named or any(flag.startswith(defining) for flag in from_files)):
             default = self._from_scratch if "init_from" in self.given else self.default_preset
             self._beneath = "photos" if "backbone" in self.given else default
             flags = [*self._flags_of(self._beneath), *flags]
@@ -125,9 +129,10 @@ class TrainingCommand(Command):
     def settings(self, values: Mapping[str, Any] | None = None) -> Any:
         """Those that the flags give. What a preset sets for another family is left out."""
         values = self.present() if values is None else values
-        if values.get("backbone"):
+        values = {**values, "preset": self._named or self._beneath}
+        if values.get("backbone") and self._with_backbone:
             require(not values.get("init_from"), "Give --init_from or --backbone, and not both.")
-            return from_flat(PretrainedSettings, flatten(PretrainedSettings()) | dict(values))
+            return from_flat(self._with_backbone, flatten(self._with_backbone()) | values)
         ignored = []
         if issubclass(self.kind, SupervisedSettings):
             ignored = self.kind.ignored_by(values.get("network", Architecture.network))
@@ -140,7 +145,6 @@ class TrainingCommand(Command):
         """Joins any other hosts, and returns the run's settings. It must precede any use of JAX."""
         hosts.join(self.values.coordinator, self.values.hosts, self.values.host)
         record = ask_primary(read_record, self.workdir, self.kind.TASK)
-        self.facts = record and record["facts"]
         kept = self._take_saved_settings(record) if record else []
         if self._beneath and not record:
             _log.info("The preset %s gives the settings that your flags do not.", self._beneath)
@@ -158,43 +162,36 @@ class TrainingCommand(Command):
     def _take_saved_settings(self, record: Mapping[str, Any]) -> list[str]:
         """A run that has begun keeps its own values, but for the flags that the user gives.
 
-        A preset may have changed since, and a run does not record which it had. So a preset that
-        the user names counts as the run's own if no other is nearer to its settings.
+        Its preset may have changed since. If the user names another, nothing is kept.
 
         Returns:
           The settings that this changes.
         """
         saved = {"backbone": "", **flatten(record["settings"])}
+        if self._named and saved.get("preset", self._named) != self._named:
+            return []
         try:
             own = self.settings(saved | self.given)
         except SettingsError:  # The flags do not suit this run, which is refused later.
             return []
-        kept = {k: x for k, x in flatten(own).items() if k not in (*self.given, *own.ignored())}
-
-        def differences(values: Mapping[str, Any]) -> list[str]:
-            defaults = flatten((PretrainedSettings if values.get("backbone") else self.kind)())
-            return [name for name in kept if values.get(name, defaults.get(name)) != kept[name]]
-
-        changed = differences(self.present())
-        if changed and self._names_preset:
-            other = copy.deepcopy(self)
-            for preset in self.presets:
-                other._set([f"--preset={preset}"])
-                if len(differences(other.present())) < len(changed):
-                    return []
+        defaults = flatten(type(own)())
+        present = defaults | {"backbone": ""} | self.present()
+        passed_over = ("preset", *self.given, *own.ignored())
+        changed = [k for k, x in flatten(own).items() if k not in passed_over and present[k] != x]
         size = {"image_size": x} if (x := record["facts"].get("image size")) else {}
         self.set_unless_given({"backbone": "", **flatten(own), **size})
         return changed
 
     def _warn_of_unused(self, settings: Any) -> None:
         own, given = flatten(settings), self.given.keys()
-        if isinstance(settings, PretrainedSettings):
+        of_backbones = flatten(self._with_backbone()) if self._with_backbone else {}
+        if type(settings) is self._with_backbone:
             others = {"image_size", *flatten(self.kind())} - own.keys()
             for name in sorted(given & {*others, *settings.ignored()}):
                 cause = "with a backbone" if name in others else "without --adapter_ranks"
                 _log.warning("Warning: --%s has no effect %s.", name, cause)
         elif isinstance(settings, SupervisedSettings):
-            stray = sorted(given & flatten(PretrainedSettings()).keys() - {"backbone", *own})
+            stray = sorted(given & of_backbones.keys() - {"backbone", *own})
             require(not stray, f"--{''.join(stray[:1])} needs --backbone, or --preset=photos.")
             # Training warns of any value but the default.
             unseen = (
@@ -206,7 +203,7 @@ class TrainingCommand(Command):
         """Prints the run's main figures, and where its report is."""
         if is_primary():
             run = SavedRun.read(self.workdir)
-            print(report_section(run.results["task"]).summary(run).text())
+            print(report_section([run]).summary(run).text())
             for line in caveats(run) if "series" in run.results else ():
                 print(line)
             if run.results.get("early_exit") and (table := exits_table(run)).rows:

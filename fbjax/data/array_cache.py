@@ -1,5 +1,6 @@
 """A cache on disk with a file for each array, so that work on one photo is never done twice."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.metadata
@@ -10,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fbjax.paths import local_path
 from fbjax.storage.files import replacing, writing
+from fbjax.system.paths import local_path
 
+_READER_VERSION = 1  # Raise it when a file comes to give other pixels.
 # NumPy parses a header with `ast`, which in Python 3.11 can fail in two threads at once.
 _LOADING = threading.Lock()
 
@@ -35,19 +37,12 @@ def image_key(image: np.ndarray) -> int:
 
 @functools.cache
 def reader_version() -> str:
-    """Changes with any code that turns a file into pixels, so that no cache outlives it."""
-    modules: tuple[str, ...] = (
-        "image_files",
-        "rgb",
-        "colour_profiles",
-        "framing",
-        "photo",
-        "thumbnails",
-    )
-    modules += ("video", "clips")
-    sources = [Path(__file__).with_name(f"{name}.py").read_bytes() for name in modules]
-    libraries = [importlib.metadata.version(x).encode() for x in ("pillow", "pillow-heif", "av")]
-    return content_key(b"".join(sources + libraries))
+    """Changes with whatever turns a file into pixels, so that no cache outlives that."""
+    versions = [str(_READER_VERSION)]
+    for library in ("pillow", "pillow-heif", "av"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # It is in an extra.
+            versions.append(f"{library} {importlib.metadata.version(library)}")
+    return ", ".join(versions)
 
 
 class ArrayCache:

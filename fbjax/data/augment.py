@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from fbjax.settings import Settings, setting
+from fbjax.system.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

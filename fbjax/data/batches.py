@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import grain
 import numpy as np
+
+from fbjax.data.read_ahead import map_ahead
 
 
 @functools.lru_cache(maxsize=4)
@@ -34,5 +35,4 @@ def easy_first_positions(
 
 def prefetched(read_batch: Callable[[int], Any], start: int, stop: int) -> Iterator[Any]:
     """Yields `read_batch(step)` for each step, read a few steps ahead in another thread."""
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
-    yield from grain.MapDataset.range(start, stop).map(read_batch).to_iter_dataset(options)
+    return map_ahead(read_batch, range(start, stop), threads=1, ahead=4)

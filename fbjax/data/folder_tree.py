@@ -5,9 +5,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from fbjax.data.image_files import display_name, is_image
-from fbjax.data.video import is_video
-from fbjax.errors import DataError, some_of
+from fbjax.data.image_files import display_name, is_image, is_video
+from fbjax.system.errors import DataError, some_of
 
 _log = logging.getLogger(__name__)
 MAX_DEPTH = 64

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from fbjax.data.image_files import open_image
-from fbjax.errors import require
-from fbjax.settings import Settings
+from fbjax.system.errors import require
+from fbjax.system.settings import Settings
 
 Box = tuple[int, ...]  # Left, top, right and bottom, in the upright photo's pixels.
 

@@ -8,7 +8,7 @@ from fbjax.data.image_set import ImageSet
 
 NO_FOLD = -1  # Of a class's only image. It trains every fold, and so cannot be scored.
 _RUNS = 10
-_LAST = 1 << 62  # Above any other rank.
+_LAST = 1 << 62  # Above any other key.
 
 
 def most_of_class(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -24,15 +24,15 @@ def divisible(images: ImageSet) -> ImageSet:
     A class that is one series is cut into runs of consecutive files. In any other, a series that is
     most of the class comes last, and so is never held out as a split.
     """
-    if images.ranks is None:
+    if images.split_keys is None:
         return images
-    ranks = images.ranks.astype(np.int64)
+    split_keys = images.split_keys.astype(np.int64)
     for members in _classes(images, np.arange(len(images))):
-        if len(members) > 1 and len(set(ranks[members])) == 1:
+        if len(members) > 1 and len(set(split_keys[members])) == 1:
             for run in np.array_split(members, min(_RUNS, len(members))):
-                ranks[run] = -1 - run[0]  # Unlike any other rank. The latest files come first.
-    ranks[np.isin(ranks, ranks[most_of_class(ranks, images.labels)])] |= _LAST
-    return dataclasses.replace(images, ranks=ranks)
+                split_keys[run] = -1 - run[0]  # Unlike any other key. The latest files come first.
+    split_keys[np.isin(split_keys, split_keys[most_of_class(split_keys, images.labels)])] |= _LAST
+    return dataclasses.replace(images, split_keys=split_keys)
 
 
 def _classes(images: ImageSet, order: np.ndarray) -> list[np.ndarray]:
@@ -44,10 +44,10 @@ def class_members(images: ImageSet) -> list[np.ndarray]:
 
     It does not depend on a run's seed, so all runs on one data set are comparable.
     """
-    if images.ranks is None:
+    if images.split_keys is None:
         order = np.random.RandomState(0).permutation(len(images))  # Its stream is frozen for good.
     else:
-        order = np.argsort(images.ranks, kind="stable")
+        order = np.argsort(images.split_keys, kind="stable")
     return _classes(images, order)
 
 
@@ -56,31 +56,31 @@ def with_series(images: ImageSet, chosen: np.ndarray, free: np.ndarray) -> np.nd
 
     `free` marks the images that have not been taken.
     """
-    ranks, labels = images.ranks, images.labels
-    if ranks is None:
+    split_keys, labels = images.split_keys, images.labels
+    if split_keys is None:
         return chosen
-    taken = free & np.isin(ranks, ranks[chosen])
+    taken = free & np.isin(split_keys, split_keys[chosen])
     for label in np.setdiff1d(labels[taken], labels[free & ~taken]):
-        taken &= ranks != ranks[free & (labels == label)].max()
+        taken &= split_keys != split_keys[free & (labels == label)].max()
     return np.flatnonzero(taken)
 
 
-def _dealt(ranks: np.ndarray, folds: int) -> np.ndarray:
-    """The folds in turn, in the order in which the ranks first occur."""
-    _, first, index = np.unique(ranks, return_index=True, return_inverse=True)
+def _dealt(split_keys: np.ndarray, folds: int) -> np.ndarray:
+    """The folds in turn, in the order in which the split_keys first occur."""
+    _, first, index = np.unique(split_keys, return_index=True, return_inverse=True)
     return first.argsort().argsort()[index] % folds
 
 
 def assign_folds(images: ImageSet, folds: int) -> np.ndarray:
     """Each image's fold. No fold holds all of a class, so every class trains in each."""
     classes = class_members(images := divisible(images))
-    ranks = np.arange(len(images)) if images.ranks is None else images.ranks
+    split_keys = np.arange(len(images)) if images.split_keys is None else images.split_keys
     assigned, order = np.empty(len(images), int), np.concatenate(classes)
-    assigned[order] = _dealt(ranks[order], folds)
+    assigned[order] = _dealt(split_keys[order], folds)
     for members in classes:
         # Named series may span classes, and so have been dealt for the sake of another.
         if len(set(assigned[members])) == 1:
-            assigned[members] = _dealt(ranks[members], folds) if len(members) > 1 else NO_FOLD
+            assigned[members] = _dealt(split_keys[members], folds) if len(members) > 1 else NO_FOLD
     return assigned
 
 

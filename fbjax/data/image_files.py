@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import io
 import logging
 import os
 import re
@@ -15,7 +16,7 @@ from typing import Any, BinaryIO
 from PIL import Image
 
 from fbjax.data.rgb import is_sideways, to_rgb
-from fbjax.errors import DataError
+from fbjax.system.errors import DataError, MissingExtraError
 
 _log = logging.getLogger(__name__)
 MAX_PIXELS = 120_000_000
@@ -43,6 +44,11 @@ def is_image_name(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
+def is_video(path: Path) -> bool:
+    """Whether a file is named as a video."""
+    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+
+
 def is_image(path: Path) -> bool:
     """Whether a file is named as an image, or else begins as a photo does."""
     if not path.is_file():  # A pipe would never be read to its end. A broken link gets an error.
@@ -64,7 +70,9 @@ def read_bytes(path: Path) -> bytes:
 
 
 def skippable(error: DataError) -> DataError:
-    """Returns the error if the fault is the file's, and raises it if it is the disk's."""
+    """Returns the error if the fault is the file's, and raises it if it is the machine's."""
+    if isinstance(error, MissingExtraError):
+        raise error
     if getattr(error.__cause__, "errno", None) in _TRANSIENT_ERRNOS:
         raise DataError(f"{error} Check the disk, then try again.") from error
     return error
@@ -95,11 +103,22 @@ def reporting_faults(name: str) -> Iterator[None]:
 @functools.cache
 def _known_formats() -> list[str]:
     Image.init()
-    with contextlib.suppress(ImportError):  # An export may run without this plugin.
+    with contextlib.suppress(ImportError):  # It is in an extra.
         import pillow_heif
 
         pillow_heif.register_heif_opener()
     return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _is_heic(file: str | Path | BinaryIO) -> bool:
+    """By its first bytes, since a phone's photo is often named .jpg."""
+    start = b""
+    if isinstance(file, io.BytesIO):
+        start = bytes(file.getbuffer()[:12])
+    elif isinstance(file, str | Path) and os.path.isfile(file):
+        with contextlib.suppress(OSError), open(file, "rb") as opened:
+            start = opened.read(12)
+    return start[4:] in (b"ftypheic", b"ftypheix", b"ftyphevc")
 
 
 def open_image(
@@ -116,6 +135,8 @@ def open_image(
         raise DataError(
             f"{name} is a video, and not one image. Only a classifier's `watch` takes it."
         )
+    if "HEIF" not in _known_formats() and _is_heic(file):
+        raise MissingExtraError(f"Reading {name}, which is HEIC,", "photos", "pillow-heif")
     with reporting_faults(name), Image.open(file, formats=_known_formats()) as image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError

@@ -8,7 +8,7 @@ import numpy as np
 from fbjax.data.array_cache import image_key
 from fbjax.data.padding import in_batches
 from fbjax.data.series import one_of_each
-from fbjax.errors import DataError
+from fbjax.system.errors import DataError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,9 +18,9 @@ class ImageSet:
     Attributes:
       labels: int32 [N].
       read: Maps positions [n] to uint8 images [n, size, size, 3].
-      ranks: [N], the order in which images are held out, if it is not to depend on their number.
-        Images of one rank stay in one split and one fold.
-      series: [N], one number for all the photos of a series. Those have one rank too.
+      split_keys: [N], the order in which images are held out, if it is not to depend on their
+        number. Images of one key stay in one split and one fold.
+      series: [N], one number for all the photos of a series. Those have one key too.
       files, checksums, thumbnails: [N, ...], each one's path, CRC-32 and `thumbnail`, if it has a
         file.
     """
@@ -28,7 +28,7 @@ class ImageSet:
     labels: np.ndarray
     read: Callable[[np.ndarray], np.ndarray]
     _: dataclasses.KW_ONLY
-    ranks: np.ndarray | None = None
+    split_keys: np.ndarray | None = None
     series: np.ndarray | None = None
     files: np.ndarray | None = None
     checksums: np.ndarray | None = None

@@ -14,10 +14,10 @@ from PIL import Image
 from fbjax.data.folder_tree import images_to_use
 from fbjax.data.framing import Framing
 from fbjax.data.items import Bytes, as_item, is_one_image
-from fbjax.data.photo import Item, Photo, open_photo, read_photo
+from fbjax.data.photo import Item, Photo, read_photo
+from fbjax.data.pixels import PixelFormat
 from fbjax.data.read_ahead import read_ahead
-from fbjax.data.thumbnails import thumbnail
-from fbjax.errors import DataError
+from fbjax.system.errors import DataError
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -44,12 +44,6 @@ def each_item(images: Images) -> Iterator[Item]:
     return map(as_item, _listed(images))
 
 
-def with_thumbnail(item: Item, framing: Framing) -> tuple[Photo, np.ndarray]:
-    """`read_photo`, and the whole image's `thumbnail`."""
-    photo, image = open_photo(item, framing)
-    return photo, thumbnail(image)
-
-
 def read_items(items: Iterable[Item], read: Callable[[Item], T]) -> Iterator[T]:
     """`map`, with files decoded ahead. An array is read at once, so no large one waits in line."""
     calls = (read(x) if isinstance(x, np.ndarray) else functools.partial(read, x) for x in items)
@@ -59,6 +53,17 @@ def read_items(items: Iterable[Item], read: Callable[[Item], T]) -> Iterator[T]:
 def each_photo(images: Images, framing: Framing) -> Iterator[Photo]:
     """`read_photo`, for `each_item`."""
     return read_items(each_item(images), lambda item: read_photo(item, framing))
+
+
+def network_input(images: Images, pixels: PixelFormat) -> jax.Array:
+    """Float32 [N, side, side, 3]. A batch that needs no resizing may be traced."""
+    shape = (pixels.size, pixels.size, 3)
+    if not (
+        isinstance(images, jax.Array) and images.dtype == np.uint8 and images.shape[1:] == shape
+    ):
+        squares = [photo.square for photo in each_photo(images, pixels)]
+        images = jax.numpy.asarray(np.array(squares, np.uint8).reshape(-1, *shape))
+    return pixels.normalize(images)
 
 
 def as_job(images: Images, framing: Framing) -> Sequence[Any] | np.ndarray | Iterator[Any]:

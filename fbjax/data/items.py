@@ -11,7 +11,7 @@ from PIL import Image
 from fbjax.data.image_files import reporting_faults
 from fbjax.data.photo import Photo
 from fbjax.data.rgb import to_rgb
-from fbjax.errors import DataError
+from fbjax.system.errors import DataError
 
 Bytes = bytes | bytearray | memoryview
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from fbjax.errors import DataError
+from fbjax.system.errors import DataError
 
 
 def read_mat(path: Path, *names: str) -> list[Any]:

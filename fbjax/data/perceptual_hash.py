@@ -5,13 +5,18 @@ subject, so all the photos of a fixed camera have nearly one hash.
 """
 
 import numpy as np
+from PIL import Image
 
-from fbjax.data.thumbnails import SIDE
-
+SIDE = 24
 _FREQUENCIES = 8
 # The share of each edge that a hash leaves out. A query also tries the others, to undo a crop.
 _MARGINS = (0.08, 0.04, 0.12)
 _MOST_DIFFERENT_BITS = 10
+
+
+def thumbnail(image: Image.Image) -> np.ndarray:
+    """A whole RGB image as uint8 [SIDE, SIDE, 3], whatever its shape."""
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
 def perceptual_hashes(thumbnails: np.ndarray, margin: float = _MARGINS[0]) -> np.ndarray:

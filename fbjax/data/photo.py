@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fbjax.data.clips import file_of, open_still
 from fbjax.data.framing import Box, Framing
-from fbjax.data.image_files import full_size, read_bytes
+from fbjax.data.image_files import full_size, open_image, read_bytes
 
 # A file that is yet to be decoded, or uint8 [H, W, 3].
 Item = Path | io.BytesIO | np.ndarray
@@ -27,15 +26,17 @@ def box_around(where: np.ndarray, size: tuple[int, int]) -> Box:
     return (*start.tolist(), *(start + sides).tolist())
 
 
-def photo_size(file: Path) -> tuple[int, int]:
+def photo_size(source: Path | Image.Image) -> tuple[int, int]:
     """The width and height of the upright photo."""
-    return full_size(open_still(file, at_least=1))
+    if isinstance(source, Image.Image):
+        return source.size
+    return full_size(open_image(source, at_least=1))
 
 
 def _decoded(source: Path | bytes | Image.Image, at_least: int) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
-    return open_still(io.BytesIO(source) if isinstance(source, bytes) else source, at_least)
+    return open_image(io.BytesIO(source) if isinstance(source, bytes) else source, at_least)
 
 
 def cut(
@@ -90,9 +91,9 @@ def open_photo(item: Item, framing: Framing) -> tuple[Photo, Image.Image]:
         spare = round(min(image.size) * _LEAST_SHARE / framing.size)  # Pixels that no box needs.
         source = image.reduce(max(spare, 1)) if framing.looks_closer else None
         return Photo(framing.fit(image), image.size, framing, source), image
-    if framing.looks_closer and isinstance(item, Path) and not file_of(item).is_file():
+    if framing.looks_closer and isinstance(item, Path) and not item.is_file():
         item = io.BytesIO(read_bytes(item))  # A pipe can be read only once.
-    image = open_still(item, framing.decode_at_least)
+    image = open_image(item, framing.decode_at_least)
     file = item.absolute() if isinstance(item, Path) else item.getvalue()
     kept = file if framing.looks_closer else None
     return Photo(framing.fit(image), full_size(image), framing, kept), image

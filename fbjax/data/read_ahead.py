@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from fbjax.runtime import count_cores
+from fbjax.system.runtime import count_cores
 
 T = TypeVar("T")
 R = TypeVar("R")

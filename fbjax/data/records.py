@@ -15,13 +15,13 @@ import tensorflow_datasets as tfds
 
 from fbjax.data.array_cache import cache_folder
 from fbjax.data.image_set import ImageSet
-from fbjax.data.thumbnails import SIDE
-from fbjax.errors import DataError, FbjaxError, require
-from fbjax.paths import plain_alias
-from fbjax.progress import with_progress
-from fbjax.settings import Settings
+from fbjax.data.perceptual_hash import SIDE
 from fbjax.storage.files import cause_of, without_absl_logs, writing
 from fbjax.storage.locks import locked
+from fbjax.system.errors import DataError, FbjaxError, require
+from fbjax.system.paths import plain_alias
+from fbjax.system.progress import with_progress
+from fbjax.system.settings import Settings
 
 IN_MEMORY_BYTES = 256_000_000
 

@@ -15,8 +15,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from fbjax.errors import NotHaltedError, require
-from fbjax.forks import require_unforked
+from fbjax.system.errors import NotHaltedError, require
+from fbjax.system.forks import require_unforked
 
 Representation = Any
 

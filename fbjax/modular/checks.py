@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.errors import DataError, require
 from fbjax.modular.losses import draw
 from fbjax.modular.problem import CONTROLLER, MONOLITHIC, LearnedOperator, Problem
 from fbjax.modular.settings import AgentSettings
+from fbjax.system.errors import DataError, require
 
 
 def _layout(tree: Any) -> Any:

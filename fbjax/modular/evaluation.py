@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax import runtime
 from fbjax.modular.losses import draw
 from fbjax.modular.problem import Problem
 from fbjax.modular.trained import TrainedAgent
+from fbjax.system import runtime
 
 _log = logging.getLogger(__name__)
 CHUNK = 200  # Problems in a test: at the training length, ten times as many.

@@ -82,10 +82,7 @@ def update_learner(
         if name == MONOLITHIC:
             loss, counts = losses.monolithic_loss(problem, params, key, lengths, lessons.length)
         elif (module := problem.modules[name]).examples is not None:
-            first_key = jax.random.split(key)[0]  # So that a released run goes on as it would have.
-            loss, counts = losses.example_loss(
-                module, own[name], first_key, lengths, lessons.length
-            )
+            loss, counts = losses.example_loss(module, own[name], key, lengths, lessons.length)
         elif episodes is not None:
             loss, counts, episodes = losses.trace_loss(
                 problem, lessons, params, key, lengths, episodes

@@ -12,7 +12,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fbjax.errors import require
 from fbjax.modular.agent import (
     Agent,
     AgentOperator,
@@ -22,6 +21,7 @@ from fbjax.modular.agent import (
     everything,
     replace,
 )
+from fbjax.system.errors import require
 
 CONTROLLER = "controller"
 MONOLITHIC = "monolithic"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fbjax.report import seeds
 from fbjax.report.charts import COLOURS, Line, line_chart
 from fbjax.report.parts import Picture, Table, percent
 from fbjax.report.saved_run import SavedRun, named_by_seed
@@ -96,6 +97,13 @@ def time_by_length(runs: Sequence[SavedRun]) -> list[Line]:
 
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, then the curves."""
+
+    def accuracy(run: SavedRun) -> dict[str, list[float]]:
+        return {"Exactly right (%)": [100 * x for x in run.results["accuracy_by_length"].values()]}
+
+    yield from seeds.tables(
+        runs, accuracy, rows=lambda x: {"Length": x.results["accuracy_by_length"]}
+    )
     yield from map(summary, named_by_seed(runs))
     yield line_chart("Accuracy by length", by_length(runs), "Length", "Exactly right (%)")
     if "trace" in runs[0].results:

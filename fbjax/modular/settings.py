@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from fbjax.modular.problem import MONOLITHIC
-from fbjax.settings import Settings, setting
+from fbjax.system.settings import Settings, setting
 from fbjax.training.run_settings import RunSettings
 
 

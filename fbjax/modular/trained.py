@@ -8,8 +8,6 @@ from typing import Any, ClassVar, Self
 
 import jax
 
-from fbjax.errors import require
-from fbjax.forks import require_unforked
 from fbjax.modular import proof
 from fbjax.modular.agent import (
     Agent,
@@ -23,6 +21,8 @@ from fbjax.modular.agent import (
 from fbjax.modular.problem import CONTROLLER, Problem
 from fbjax.storage.arrays import checksum, flatten_by_name, unflatten_like
 from fbjax.storage.bundles import Bundle, DamagedError, write_model
+from fbjax.system.errors import require
+from fbjax.system.forks import require_unforked
 
 
 def read_modules(

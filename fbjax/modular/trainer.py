@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.errors import require
 from fbjax.modular import proof, report
 from fbjax.modular.checks import check_problem
 from fbjax.modular.evaluation import CHUNK, VALIDATION, Evaluator, FittedAgent
@@ -19,13 +18,14 @@ from fbjax.modular.learner import Learner, new_learner, update_learner
 from fbjax.modular.problem import CONTROLLER, MONOLITHIC, LearnedController, Problem
 from fbjax.modular.settings import AgentSettings
 from fbjax.modular.trained import TrainedAgent, read_modules
-from fbjax.paths import local_path
 from fbjax.storage.arrays import checksum
 from fbjax.storage.models import read_model
+from fbjax.system.errors import require
+from fbjax.system.paths import local_path
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress
 from fbjax.training.run_folder import INNER, check_settings
-from fbjax.training.task import Task
+from fbjax.training.task import DataRecord, Task
 from fbjax.training.workflow import run_task
 
 _log = logging.getLogger(__name__)
@@ -83,13 +83,15 @@ class AgentTask(Task):
         self.trained = tuple(x for x in problem.modules if x in (settings.modules or (x,)))
         self.learners = (MONOLITHIC,) if settings.regime == MONOLITHIC else self.trained
         check_problem(self.problem, settings, self.trained)
+        self._fingerprint, self._overrides = "", dict[str, Any]()
         self.frozen = self._read_frozen()
-        self.facts = {"checksum of init_from": self.fingerprint}
+        self._facts = {"checksum of init_from": self._fingerprint}
         for name, inner in problem.inner.items():
-            self.fingerprint += inner.weights_checksum
-            self.facts[f"checksum of the agent {name}"] = inner.weights_checksum
+            self._fingerprint += inner.weights_checksum
+            self._facts[f"checksum of the agent {name}"] = inner.weights_checksum
         if settings.TASK == AgentSettings.TASK:  # A built-in problem follows from its settings.
             self._record_problem()
+        self.record = DataRecord(self._fingerprint, self._facts, self._overrides)
         self._given = problem
         self._evaluator = Evaluator(problem, settings.lessons.length, settings.seed)
 
@@ -98,9 +100,9 @@ class AgentTask(Task):
         problem = self.problem
         given = [x for module in problem.modules.values() for x in (module.examples, module.cases)]
         tables = checksum(jax.tree.map(np.asarray, [x for x in given if not callable(x)]))
-        self.fingerprint += tables
-        self.facts |= {"checksum of the examples and cases": tables}
-        self.settings_overrides = {
+        self._fingerprint += tables
+        self._facts |= {"checksum of the examples and cases": tables}
+        self._overrides = {
             "problem": problem.name,
             "operators": [*problem.operators],
             "teacher": "reward" if problem.reward and not problem.reference else "reference",
@@ -115,7 +117,7 @@ class AgentTask(Task):
         require(bundle.parts, f"{self.settings.init_from} is not a modular agent.")
         if not kept and not self.problem.inner:
             _log.warning("Warning: init_from has no effect, as `modules` trains all from scratch.")
-        self.fingerprint = checksum({k: dict(x.arrays) for k, x in bundle.parts.items()})
+        self._fingerprint = checksum({k: dict(x.arrays) for k, x in bundle.parts.items()})
         return read_modules(self.problem, kept, bundle, folder)
 
     def initial_state(self, key: jax.Array) -> State:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fbjax.errors import DataError
+from fbjax.system.errors import DataError
 
 LONGEST = 4000  # Digits. Python will not print an int of over 4,300.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fbjax.networks.config import ConfiguredNetwork, NetworkConfig
 from fbjax.networks.registry import CLASSIFIER, families
-from fbjax.settings import field_names, setting
+from fbjax.system.settings import field_names, setting
 
 _log = logging.getLogger(__name__)
 

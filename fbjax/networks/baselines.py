@@ -6,13 +6,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fbjax.errors import require
-from fbjax.layers.batch_norm import Iteration
-from fbjax.layers.conv_norm import ConvNorm
-from fbjax.layers.shortcut import add_shortcut
 from fbjax.networks.config import ConfiguredNetwork, Layer, NetworkConfig
-from fbjax.networks.protocol import Prediction
+from fbjax.networks.image_network import Prediction
+from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.networks.layers.conv_norm import ConvNorm
+from fbjax.networks.layers.shortcut import add_shortcut
 from fbjax.networks.stem_and_head import Head, Stem
+from fbjax.system.errors import require
 
 
 def feedforward_layers(

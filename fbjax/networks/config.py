@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
-from fbjax.errors import require
-from fbjax.networks.feedback.cells import CELLS
-from fbjax.networks.protocol import StepNetwork
-from fbjax.settings import Settings, setting
+from fbjax.networks.feedback.cells import CELLS, Cell
+from fbjax.networks.image_network import ImageNetwork
+from fbjax.system.errors import require
+from fbjax.system.settings import Settings, setting
 
 
 class Layer(NamedTuple):
@@ -95,13 +95,33 @@ class NetworkConfig(Settings):
         """Whether every iteration sees the same image, so that it need be read only once."""
         return not self.views and len(self.zooms) == 1
 
+    @property
+    def rule(self) -> Cell:
+        """The cell that `cell` names."""
+        return CELLS[self.cell]
+
     def conv_options(self, runs: int) -> dict[str, Any]:
         """Arguments for a `ConvNorm` that runs at this many iterations."""
         fast = self.convolution == "fast"
         return {"iterations": max(runs, 1), "dtype": self.precision, "fast": fast}
 
 
-class ConfiguredNetwork(StepNetwork):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PartsConfig(NetworkConfig):
+    """With what only the public Flax modules offer, and no flag or saved model holds."""
+
+    own_cell: Cell
+    batch_norm: bool = True
+
+    @property
+    def rule(self) -> Cell:
+        return self.own_cell
+
+    def conv_options(self, runs: int) -> dict[str, Any]:
+        return super().conv_options(runs) | {"batch_norm": self.batch_norm}
+
+
+class ConfiguredNetwork(ImageNetwork):
     """A built-in family: a network that its settings describe, so a saved model can rebuild it.
 
     Attributes:

@@ -10,8 +10,9 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 
-from fbjax.networks import protocol
-from fbjax.networks.protocol import StepNetwork, Variables
+from fbjax.networks import image_network
+from fbjax.networks.image_network import ImageNetwork
+from fbjax.networks.protocol import Variables
 
 _log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ def count_parameters(variables: Variables) -> int:
 
 
 def count_macs(
-    network: StepNetwork,
+    network: ImageNetwork,
     image_size: int,
     iterations: int | None = None,
     variables: Variables | None = None,
@@ -32,11 +33,11 @@ def count_macs(
     It counts convolutions and matrix products, which attention and resizing are made of too.
     `variables` only saves the time of finding their shapes.
     """
-    variables = variables or protocol.variable_shapes(network, image_size)
+    variables = variables or image_network.variable_shapes(network, image_size)
     image = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.float32)
     carry, costs, count = None, [], iterations or network.iterations
-    for iteration in range(min(count, protocol.distinct_steps(network))):
-        step = functools.partial(protocol.predict_step, network, iteration=iteration)
+    for iteration in range(min(count, image_network.distinct_steps(network))):
+        step = functools.partial(image_network.predict_step, network, iteration=iteration)
         traced, (carry, *_) = jax.make_jaxpr(step, return_shape=True)(variables, carry, image)
         costs.append(_jaxpr_macs(traced.jaxpr))
     return list(itertools.accumulate(costs + costs[-1:] * (count - len(costs))))

@@ -8,20 +8,20 @@ down.
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fbjax.layers.batch_norm import Iteration
-from fbjax.layers.resize import resize
 from fbjax.networks.baselines import feedforward_layers
 from fbjax.networks.config import ConfiguredNetwork, Layer, NetworkConfig
 from fbjax.networks.feedback.module import FeedbackModule, ModuleState
 from fbjax.networks.feedback.network import RecurrentNetwork
 from fbjax.networks.feedback.views import undo_view, view
-from fbjax.networks.protocol import Prediction
+from fbjax.networks.image_network import Prediction
+from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.networks.layers.resize import resize
 from fbjax.networks.stem_and_head import Stem
 
 Layers = tuple[Layer, ...]
@@ -104,9 +104,6 @@ class FeedbackHourglass(RecurrentNetwork):
     @property
     def identity(self) -> str:
         return repr((super().identity, self.mirrored))
-
-    def with_mirrored_outputs(self, mirrored: tuple[int, ...]) -> Self:
-        return self.clone(mirrored=mirrored)
 
     @nn.compact
     def step(

@@ -1,12 +1,11 @@
-"""Every built-in family of networks and of backbones. A new one is a row here."""
+"""Every built-in family of networks. A new one is a row here."""
 
 from typing import Any
 
 from fbjax.networks import baselines, hourglass
-from fbjax.networks.backbones import resnet, vit
 from fbjax.networks.feedback.network import FeedbackClassifier
 
-CLASSIFIER, POSE, BACKBONE = "classifier", "pose", "backbone"
+CLASSIFIER, POSE = "classifier", "pose"
 
 # What it serves as, its name in `--network` and in saved models, and its class.
 FAMILIES: list[tuple[str, str, type]] = [
@@ -16,13 +15,11 @@ FAMILIES: list[tuple[str, str, type]] = [
     (POSE, "feedback", hourglass.FeedbackHourglass),
     (POSE, "resnet", hourglass.FeedforwardHourglass),
     (POSE, "vgg", hourglass.FeedforwardHourglass),
-    (BACKBONE, vit.ViTConfig.KIND, vit.ViTConfig),
-    (BACKBONE, resnet.ResNetConfig.KIND, resnet.ResNetConfig),
 ]
 
 
 def families(role: str) -> dict[str, Any]:
-    """The classes that serve as this, by name: `BackboneConfig`s, or else `ConfiguredNetwork`s."""
+    """The `ConfiguredNetwork`s that serve as this, by name."""
     return {name: family for its_role, name, family in FAMILIES if its_role == role}
 
 

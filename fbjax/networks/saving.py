@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +10,28 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from fbjax.errors import StorageError, require
 from fbjax.networks import custom
 from fbjax.networks.architecture import Architecture, build_network
-from fbjax.networks.backbones.checkpoint import own_classifier
-from fbjax.networks.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork
-from fbjax.networks.protocol import StepNetwork, Variables, predict, variable_shapes
+from fbjax.networks.image_network import ImageNetwork, variable_shapes
+from fbjax.networks.own_network import warn_if_changed
+from fbjax.networks.protocol import Variables, predict
 from fbjax.networks.registry import CLASSIFIER, families
-from fbjax.settings import from_dict
 from fbjax.storage.arrays import flatten_by_name, unflatten_like
 from fbjax.storage.bundles import Bundle
+from fbjax.system.errors import StorageError, require
+from fbjax.system.settings import from_dict
 
-_log = logging.getLogger(__name__)
 _SAMPLE = "sample_logits"
 _NOT_VARIABLES = (_SAMPLE, "outcomes.", "trained_on.")
-_SAMPLE_TOLERANCE = 0.05  # Of the logits' range. Devices round differently, some in 16 bits.
 
 
-def _sample_logits(network: StepNetwork, variables: Variables, size: int) -> np.ndarray:
+def _sample_logits(network: ImageNetwork, variables: Variables, size: int) -> np.ndarray:
     """The logits for one fixed image. Variables alone cannot show that code is the same."""
     image = np.random.RandomState(0).normal(size=(1, size, size, 3)).astype(np.float32)
     return np.asarray(jax.jit(functools.partial(predict, network))(variables, image).logits)
 
 
-def pack_network(network: StepNetwork, variables: Variables, pixels: Any) -> Bundle:
+def pack_network(network: ImageNetwork, variables: Variables, pixels: Any) -> Bundle:
     """A network's share of a saved model. `pixels` is its `PixelFormat`."""
     arrays = flatten_by_name(variables)
     if network.description["kind"] == custom.KIND:
@@ -49,20 +46,14 @@ def saved_variables(bundle: Bundle) -> dict[str, np.ndarray]:
 
 def unpack_network(
     bundle: Bundle, folder: Path, outputs: int, module: nn.Module | None, role: str = CLASSIFIER
-) -> tuple[StepNetwork, Variables]:
+) -> tuple[ImageNetwork, Variables]:
     """Undoes `pack_network`. `module` is what the user passed as `network=`."""
     saved, arrays = bundle.description["network"], saved_variables(bundle)
     if saved["kind"] == custom.KIND:
         return _unpack_custom(bundle, folder, outputs, module)
-    network: StepNetwork
-    if saved["kind"] == MultiScaleConfig.KIND:
-        network = MultiScaleNetwork(config := MultiScaleConfig.from_json(saved["config"]), outputs)
-        if source := saved.get("download"):  # A shipped model, too large to ship whole.
-            arrays |= flatten_by_name({"params": own_classifier(config, **source)})
-    elif saved["kind"] in families(role):
-        network = build_network(from_dict(Architecture, saved["config"]), outputs, role)
-    else:
+    if saved["kind"] not in families(role):
         raise StorageError(f"{folder} holds a {saved['kind']!r} network. Upgrade fbjax.")
+    network = build_network(from_dict(Architecture, saved["config"]), outputs, role)
     require(
         module is None or custom.from_module(module, outputs).identity == network.identity,
         f"{folder} holds a built-in network. Load it without `network`.",
@@ -72,7 +63,7 @@ def unpack_network(
 
 def _unpack_custom(
     bundle: Bundle, folder: Path, outputs: int, module: nn.Module | None
-) -> tuple[StepNetwork, Variables]:
+) -> tuple[ImageNetwork, Variables]:
     require(
         module is not None,
         f"{folder} was trained with a network of your own, and holds no code. "
@@ -92,11 +83,5 @@ def _unpack_custom(
             f"there, and {given.get(name, 'absent')} here. Pass the one that was trained.",
         )
     variables = unflatten_like(shapes, arrays, folder)
-    change = abs(_sample_logits(network, variables, side) - sample).max()
-    if not change <= _SAMPLE_TOLERANCE * np.ptp(sample):
-        _log.warning(
-            "Warning: this network answers differently from the one saved in %s, though its "
-            "variables fit. If its code has changed, the calibration no longer holds.",
-            folder,
-        )
+    warn_if_changed(sample, _sample_logits(network, variables, side), folder)
     return network, variables

@@ -4,10 +4,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fbjax.layers.batch_norm import Iteration
-from fbjax.layers.conv_norm import ConvNorm
 from fbjax.networks.config import NetworkConfig
-from fbjax.networks.protocol import Prediction
+from fbjax.networks.image_network import Prediction
+from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.networks.layers.conv_norm import ConvNorm
 
 
 class Stem(nn.Module):
@@ -33,16 +33,24 @@ class Stem(nn.Module):
 
 
 class Head(nn.Module):
-    """The paper's post-process: ReLU, a global average and a dense layer. `runs` is as above."""
+    """The paper's post-process: ReLU, a global average and a dense layer.
+
+    Attributes:
+      runs: As for `Stem`.
+      per_pixel: Leave out the average, so that every cell of the map has logits.
+    """
 
     config: NetworkConfig
     classes: int
     runs: int
+    per_pixel: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> Prediction:
         if width := self.config.head_width:
             options = self.config.conv_options(self.runs)
             x = ConvNorm(width, size=1, name="widen", **options)(x, iteration, train)
-        features = nn.relu(x).astype(jnp.float32).mean((1, 2))
+        features = nn.relu(x).astype(jnp.float32)
+        if not self.per_pixel:
+            features = features.mean((1, 2))
         return Prediction(nn.Dense(self.classes, name="dense")(features), features)

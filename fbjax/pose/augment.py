@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from fbjax.data.augment import jitter_colours
 from fbjax.pose.joints import MIRRORED
-from fbjax.settings import Settings, setting
+from fbjax.system.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

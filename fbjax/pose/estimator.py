@@ -15,28 +15,32 @@ from fbjax.data.inputs import Images, each_item
 from fbjax.data.padding import call_padded, in_batches
 from fbjax.data.photo import Item
 from fbjax.data.pixels import PixelFormat
-from fbjax.errors import DataError, require
-from fbjax.forks import require_unforked
 from fbjax.networks import cost, protocol
 from fbjax.networks.architecture import Architecture, build_network
-from fbjax.networks.protocol import StepNetwork, Variables
+from fbjax.networks.hourglass import FeedbackHourglass
+from fbjax.networks.image_network import ImageNetwork
+from fbjax.networks.protocol import Variables
 from fbjax.networks.registry import POSE
 from fbjax.networks.saving import pack_network, unpack_network
 from fbjax.pose import heat_maps
 from fbjax.pose.joints import JOINTS, MIRRORED
 from fbjax.pose.people import cut_window, to_image
-from fbjax.runtime import tuned_jit
-from fbjax.settings import from_dict
 from fbjax.storage.arrays import checksum
 from fbjax.storage.bundles import Bundle, merge_bundles, write_model
+from fbjax.system.errors import DataError, require
+from fbjax.system.forks import require_unforked
+from fbjax.system.runtime import tuned_jit
+from fbjax.system.settings import from_dict
 
 _BATCH_SIZES = (1, 16)
 
 
-def build_hourglass(architecture: Architecture) -> StepNetwork:
+def build_hourglass(architecture: Architecture) -> ImageNetwork:
     """The network for MPII's joints."""
     network = build_network(architecture, len(JOINTS), POSE)
-    return network.with_mirrored_outputs(tuple(MIRRORED.tolist()))
+    if isinstance(network, FeedbackHourglass):
+        return network.clone(mirrored=tuple(MIRRORED.tolist()))
+    return network
 
 
 class PoseEstimator:
@@ -75,6 +79,11 @@ class PoseEstimator:
     def macs(self) -> list[int]:
         """Multiply-adds for one person up to the end of each iteration."""
         return cost.count_macs(self._network, self.pixels.size)
+
+    def preprocess(self, images: Images) -> jax.Array:
+        """The network's input for these whole images: float32 [N, size, size, 3], scaled."""
+        crops = [self._cut(item, None)[0] for item in each_item(images)]
+        return self.pixels.normalize(jax.numpy.asarray(np.stack(crops)))
 
     def _cut(self, item: Item, window: Any) -> tuple[np.ndarray, np.ndarray]:
         image = Image.fromarray(item) if isinstance(item, np.ndarray) else open_image(item)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbjax.errors import DataError
+from fbjax.system.errors import DataError
 
 JOINTS = (
     *("right ankle", "right knee", "right hip", "left hip", "left knee", "left ankle"),

@@ -13,10 +13,10 @@ from fbjax.data.array_cache import reader_version
 from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat
 from fbjax.data.records import Source, file_state, fingerprint, open_cache
-from fbjax.errors import DataError, require
-from fbjax.paths import local_path
 from fbjax.pose.joints import head_sizes
 from fbjax.pose.people import CROP_SCALE, People, PoseData, cut_window
+from fbjax.system.errors import DataError, require
+from fbjax.system.paths import local_path
 
 _HEIGHT = 200  # MPII's scale is a person's height over this many pixels.
 _HEADS = 4.8  # MPII derives that height as this many diagonals of the head box.

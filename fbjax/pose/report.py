@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fbjax.report import charts, curves
+from fbjax.report import charts, curves, seeds
 from fbjax.report.charts import COLOURS
 from fbjax.report.parts import Picture, Table, percent
 from fbjax.report.saved_run import SavedRun, named_by_seed
@@ -51,7 +51,9 @@ def _skeletons(run: SavedRun) -> Picture:
 
 def parts(runs: Sequence[SavedRun]) -> Iterator[Picture | Table]:
     """The test figures, then the curves."""
+    yield from seeds.tables(runs, lambda run: {"PCKh (%)": np.multiply(run.results["pckh"], 100)})
     yield from map(summary, named_by_seed(runs))
-    yield from map(_skeletons, curves.first_of_each_name(runs))
     yield curves.against_cost(runs, "pckh", "PCKh")
     yield from curves.during_training(runs, "val_pckh", "PCKh")
+    yield from map(_skeletons, curves.first_of_each_name(runs))
+    yield from curves.skipped(runs)

@@ -20,12 +20,13 @@ _STROKES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "D"))
 
 
 class Line(NamedTuple):
-    """One series. `style` holds arguments for matplotlib's `plot`."""
+    """One series. `style` holds arguments for matplotlib's `plot`, and `spread` gives a band."""
 
     label: str
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
     style: dict[str, Any] | None = None
+    spread: np.ndarray | None = None
 
 
 def figure_style() -> Any:
@@ -59,6 +60,9 @@ def draw_lines(axes: Axes, lines: Sequence[Line], x: str, y: str, log: str = "")
         style: Any = {"color": colour, "linestyle": dashes, "marker": marker, "markersize": 4}
         (drawn,) = axes.plot(line.x, line.y, **(style | (line.style or {})))
         named[line.label] = drawn
+        if line.spread is not None:
+            low, high = np.subtract(line.y, line.spread), np.add(line.y, line.spread)
+            axes.fill_between(line.x, low, high, color=drawn.get_color(), alpha=0.2, linewidth=0)
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
         if name in log:
             axes.set(**{f"{name}scale": "log"})

@@ -1,11 +1,12 @@
-"""The figures that classification and pose share. Runs of one name are seeds of one setting."""
+"""The figures that the supervised tasks share. Runs of one name are seeds of one setting."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fbjax.networks.registry import is_recurrent
-from fbjax.report.charts import Line, line_chart
+from fbjax.report import seeds
+from fbjax.report.charts import Line
 from fbjax.report.parts import Picture, Table
 from fbjax.report.saved_run import SavedRun
 
@@ -22,33 +23,54 @@ def against_cost(runs: Sequence[SavedRun], key: str, label: str) -> Picture:
         for run in runs
     ]
     cost = "Multiply-adds so far (millions)"
-    return line_chart(f"Test {label} against cost", lines, cost, f"{label} (%)")
+    return seeds.chart(f"Test {label} against cost", lines, cost, f"{label} (%)")
 
 
-def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture | Table]:
-    """The validation figure, the loss, and the inputs that could not be used."""
-    if stepped := [run for run in runs if len(run.history) > 1]:  # One point makes no curve.
-        yield from _curves(stepped, key, label)
-    for run in runs:
-        if skipped := run.results["skipped"]:
-            caption = f"{run.name}: what was left out of the data"
-            yield Table(caption, ["Cause"], [[message] for message in skipped[:100]], True)
+def _with_curves(runs: Sequence[SavedRun]) -> list[SavedRun]:
+    return [run for run in runs if len(run.history) > 1]  # One point makes no curve.
 
 
-def _curves(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture]:
-    lines = []
+def _begins_cheaply(run: SavedRun) -> bool:
+    shares = run.settings.get("one_iteration_share"), run.settings.get("two_iteration_share")
+    return any(shares) and is_recurrent(run.settings["network"]) and len(run.results["macs"]) > 1
+
+
+def validation(
+    runs: Sequence[SavedRun], key: str, label: str, axis: str, scale: float = 1
+) -> Iterator[Picture]:
+    """A validation figure during training: each iteration's for one run, and else the last's."""
+    runs, lines = _with_curves(runs), []
     for run in runs:
         steps, scores = run.curve(key)
-        by_iteration = 100 * np.transpose(scores)
-        if len(runs) > 1:
+        by_iteration = scale * np.transpose(scores)
+        if len(first_of_each_name(runs)) > 1:
             lines.append(Line(run.name, steps, by_iteration[-1]))
         else:
             lines += [Line(f"iteration {t}", steps, y) for t, y in enumerate(by_iteration, 1)]
     caption = f"Validation {label} during training"
-    shares = ("one_iteration_share", "two_iteration_share")
-    staged = [run for run in runs if any(map(run.settings.get, shares))]
-    if any(is_recurrent(run.settings["network"]) and run.results["macs"][1:] for run in staged):
+    if any(map(_begins_cheaply, runs)):
         caption += ", which begins with fewer iterations at a time"
-    yield line_chart(caption, lines, "Step", f"{label} (%)")
-    losses = [Line(run.name, *run.curve("loss")) for run in runs]
-    yield line_chart("Training loss, averaged over the iterations trained", losses, "Step", "Loss")
+    if lines:
+        yield seeds.chart(caption, lines, "Step", axis)
+
+
+def training_loss(runs: Sequence[SavedRun]) -> Iterator[Picture]:
+    """Its curve, if any run has one."""
+    lines = [Line(run.name, *run.curve("loss")) for run in _with_curves(runs)]
+    if lines:
+        caption = "Training loss, averaged over the iterations trained"
+        yield seeds.chart(caption, lines, "Step", "Loss")
+
+
+def during_training(runs: Sequence[SavedRun], key: str, label: str) -> Iterator[Picture]:
+    """The curves of a validation score in percent, and of the loss."""
+    yield from validation(runs, key, label, f"{label} (%)", 100)
+    yield from training_loss(runs)
+
+
+def skipped(runs: Sequence[SavedRun]) -> Iterator[Table]:
+    """The inputs that could not be used."""
+    for run in first_of_each_name(runs):
+        if run.results["skipped"]:
+            caption = f"{run.name}: what was left out of the data"
+            yield Table(caption, ["Cause"], [[x] for x in run.results["skipped"][:100]], True)

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import jinja2
 
-from fbjax.errors import printable
 from fbjax.report.curves import first_of_each_name
 from fbjax.report.parts import Part, Table
 from fbjax.report.saved_run import SavedRun
 from fbjax.storage.files import write_text
+from fbjax.system.errors import printable
 
 _FACTS = ("steps", "train_seconds", "parameters", "images", "class_names", "hardware", "versions")
 

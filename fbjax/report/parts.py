@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fbjax.errors import printable
+from fbjax.system.errors import printable
 
 
 class Picture(NamedTuple):

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 import tensorstore
 
-from fbjax.errors import StorageError
-from fbjax.paths import is_misread, temporary_links
 from fbjax.storage import migrations
 from fbjax.storage.files import without_absl_logs
+from fbjax.system.errors import StorageError
+from fbjax.system.paths import is_misread, temporary_links
 
 
 def flatten_by_name(tree: Any) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def flatten_by_name(tree: Any) -> dict[str, Any]:
     }
 
 
-def unflatten_like(template: Any, arrays: Mapping[str, np.ndarray], folder: Path) -> Any:
+def unflatten_like(template: Any, arrays: Mapping[str, np.ndarray], folder: Path | str) -> Any:
     """Undoes `flatten_by_name`, given a tree of the right structure and shapes."""
     wanted = flatten_by_name(template)
     for name, leaf in wanted.items():
@@ -52,7 +52,9 @@ def _checkpointer() -> Any:
     # Arrays pass through one host's memory, so hosts need no shared disk and no barrier.
     host = jax.process_index()
     one_host = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, multiprocessing_options=one_host)
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=True, use_zarr3=False, multiprocessing_options=one_host
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=one_host)
 
 
@@ -69,12 +71,12 @@ def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 def _read(folder: Path) -> dict[str, np.ndarray]:
     """Through TensorStore, as Orbax does. Importing Orbax takes longer than a prediction."""
-    metadata = json.loads((folder / "_METADATA").read_bytes())
-    names = [entry["key_metadata"][0]["key"] for entry in metadata["tree_metadata"].values()]
     files = {"driver": "file", "path": f"{folder}/"}
     context = tensorstore.Context({"cache_pool": {"total_bytes_limit": 1_000_000}})
     store = tensorstore.KvStore.open({"driver": "ocdbt", "base": files}, context=context).result()
-    spec = {"driver": "zarr3" if metadata.get("use_zarr3") else "zarr"}
+    keys = [key.decode().rpartition("/") for key in store.list().result()]
+    names = sorted(name for name, _, file in keys if file == ".zarray")
+    spec = {"driver": "zarr"}
     opened = [tensorstore.open(spec, kvstore=store / f"{name}/", read=True) for name in names]
     reads = [array.result().read() for array in opened]
     return {name: np.asarray(read.result()) for name, read in zip(names, reads, strict=True)}

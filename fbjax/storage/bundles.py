@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fbjax.errors import StorageError
-from fbjax.forks import require_unforked
-from fbjax.paths import local_path
 from fbjax.storage.arrays import digest, read_arrays, write_arrays
 from fbjax.storage.files import cause_of, replacing, write_synced, write_text
 from fbjax.storage.locks import lock_of_model, locked
 from fbjax.storage.migrations import FORMAT_VERSION, upgrade, upgrade_calibration
+from fbjax.system.errors import StorageError
+from fbjax.system.forks import require_unforked
+from fbjax.system.paths import local_path
 
 _MANIFEST, _ARRAYS, _PARTS = "manifest.json", "arrays", "modules"
 _OF_ORBAX = re.compile(r"[^.]+|.*ocdbt.*|commit_success\.txt|\.DS_Store")

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from fbjax.errors import FbjaxError, StorageError
+from fbjax.system.errors import FbjaxError, StorageError
 
 SCRATCH = ".fbjax-*.partial"  # Matches what `replacing` leaves behind if its process is killed.
 _DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import filelock
 
-from fbjax.errors import StorageError
 from fbjax.storage.files import writing
+from fbjax.system.errors import StorageError
 
 _log = logging.getLogger(__name__)
 RUN_LOCK = ".lock"  # In a run's folder.

@@ -8,7 +8,7 @@ scored near-copies once, and kept a thumbnail of each training photo, which `Tra
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ def _manifest(version: int, saved: dict[str, Any]) -> None:
 
 def _settings(version: int, saved: dict[str, Any]) -> None:
     saved.setdefault("facts", {})
+    saved.setdefault("probes", {})
     if version < 3 and "backbone" in (settings := saved.get("settings", {})):
         settings["whole_frame"] = False
         settings.pop("state", None)
@@ -120,56 +121,3 @@ def restore_taxonomy(cls: type, saved: Mapping[str, Any]) -> Any:
     for field in fields:
         object.__setattr__(taxonomy, field, tuple(saved[field]))
     return taxonomy
-
-
-def splits_alike(
-    version: int,
-    classes: Sequence[np.ndarray],
-    shares: Sequence[float],
-    held_out: Sequence[np.ndarray],
-) -> bool:
-    """Whether a run of this format held out the same images as today's would.
-
-    Format 1 rounded each class's share by itself.
-
-    Args:
-      classes: The positions of each class's images, in the order in which they are held out.
-      shares, held_out: For validation and then calibration, the share and today's positions.
-    """
-    if version > 1:
-        return True
-    taken: list[set[int]] = [set() for _ in shares]
-    for members in classes:
-        left = members.tolist()
-        for share, part in zip(shares, taken, strict=True):
-            count = min(max(round(share * len(members)), share > 0), len(left) - 1)
-            part.update(left[:count])
-            left = left[count:]
-    return taken == [set(x.tolist()) for x in held_out]
-
-
-def copies_alike(
-    version: int,
-    stages: Sequence[tuple[np.ndarray, np.ndarray]],
-    keys: np.ndarray,
-    across_classes: Callable[[], np.ndarray],
-) -> bool:
-    """Whether a run of this format kept together the images that are one series today.
-
-    Format 1 took no notice of copies. Format 2 knew those of one class and of one `image_key`.
-    Format 3 guessed across classes. Each had its own way with a series that is most of its class.
-
-    Args:
-      stages: The series and the labels of all the images, and of those that the test split leaves.
-      keys, across_classes: For all the images, their keys, and their series regardless of class.
-    """
-    if version > 3:
-        return True
-    for series, labels in stages:
-        _, first, counts = np.unique(series, return_index=True, return_counts=True)
-        if (counts > np.maximum(np.bincount(labels)[labels[first]] / 2, 1)).any():
-            return False
-    series, _ = stages[0]
-    if version == 3:
-        return bool((across_classes() == series).all())
-    return bool((keys == keys[series]).all() if version == 2 else len({*series}) == len(series))

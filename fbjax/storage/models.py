@@ -4,12 +4,12 @@ import contextlib
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
-from fbjax.errors import SettingsError, StorageError
-from fbjax.forks import require_unforked
-from fbjax.paths import local_path
 from fbjax.storage.bundles import Bundle, DamagedError, is_bundle, read_bundle
 from fbjax.storage.files import being_replaced, writing
 from fbjax.storage.migrations import formerly_set_aside
+from fbjax.system.errors import SettingsError, StorageError
+from fbjax.system.forks import require_unforked
+from fbjax.system.paths import local_path
 
 _SHIPPED = Path(__file__).parents[1] / "shipped"
 

@@ -10,15 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from fbjax.progress import with_progress
+from fbjax.system.progress import with_progress
 
 _AVERAGES = ("mean", "var", "variance")  # Flax's names and ours. Spectral norm keeps other things.
-_MOST_BATCHES = 24
+MOST_BATCHES = 24
 
 
 def count_batches(images: int, batch_size: int) -> int:
     """How many batches to measure the statistics on."""
-    return min(math.ceil(images / batch_size), _MOST_BATCHES)
+    return min(math.ceil(images / batch_size), MOST_BATCHES)
 
 
 def fresh_statistics(old: Any, updated: Callable[[Any, int], Any], batches: int) -> Any:

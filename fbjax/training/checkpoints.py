@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from fbjax.errors import StorageError
 from fbjax.storage.arrays import flatten_by_name, unflatten_like
 from fbjax.storage.bundles import Bundle, DamagedError, read_bundle, write_bundle
 from fbjax.storage.files import writing
+from fbjax.system.errors import StorageError
 
 _log = logging.getLogger(__name__)
 

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fbjax.data.pixels import PixelFormat
-from fbjax.errors import require
 from fbjax.networks import custom
 from fbjax.networks.architecture import Architecture, ignored_settings
-from fbjax.networks.backbones.multiscale import MultiScaleConfig
 from fbjax.networks.protocol import Variables
+from fbjax.networks.registry import CLASSIFIER, families
 from fbjax.networks.saving import saved_variables
-from fbjax.paths import local_path
-from fbjax.settings import from_dict
-from fbjax.storage.arrays import flatten_by_name, unflatten_like
+from fbjax.storage.arrays import checksum, flatten_by_name, unflatten_like
 from fbjax.storage.bundles import Bundle, read_json
 from fbjax.storage.models import Model, UnfinishedError, read_model
+from fbjax.system.errors import require
+from fbjax.system.paths import local_path
+from fbjax.system.settings import from_dict
 from fbjax.training.checkpoints import read_newest
 
 # The settings that may differ from those of the saved network.
@@ -56,7 +56,7 @@ class Parent(NamedTuple):
                 raise
             named = ((k.removeprefix("constants."), x) for k, x in found[1].arrays.items())
             arrays = {k: x for k, x in named if not k.startswith("optimizer.")}
-            config = record["settings"].get("architecture", {"network": MultiScaleConfig.KIND})
+            config = record["settings"].get("architecture", {"network": None})
             network = {"kind": config["network"], "config": config}
             classes, size = record["facts"].get("classes"), record["facts"].get("image size")
         if model:
@@ -64,13 +64,18 @@ class Parent(NamedTuple):
             network, size = saved["network"], saved["pixels"]["size"]
             classes = saved.get("taxonomy", {}).get("class_names")
         require(
-            network["kind"] != MultiScaleConfig.KIND,
+            network["kind"] in (custom.KIND, *families(CLASSIFIER)),
             f"{name} has a pretrained backbone, so --init_from cannot take it. Use "
             "--preset=photos. It computes features only for the photos that are new.",
         )
         built_in = network["kind"] != custom.KIND
         architecture = from_dict(Architecture, network["config"]) if built_in else None
         return cls(name, architecture, arrays, tuple(classes) if classes else None, size, model)
+
+    @property
+    def checksum(self) -> str:
+        """Identifies its variables."""
+        return checksum(self.arrays)
 
     @property
     def pixels(self) -> PixelFormat | None:

@@ -13,9 +13,9 @@ import numpy as np
 import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from fbjax import runtime
-from fbjax.allocator import prefer_huge_pages, release_freed_memory
-from fbjax.errors import StoppedError, TrainingError
+from fbjax.system import runtime
+from fbjax.system.allocator import prefer_huge_pages, release_freed_memory
+from fbjax.system.errors import StoppedError, TrainingError
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from fbjax.training.events import EventFile
@@ -126,17 +126,19 @@ class _Run:
         counters = (np.int32(self.settings.seed), np.int32(number))
         return state, sharding.place(batch, sharding.by_batch()), *counters
 
-    def _call(self, stage: Hashable, state: Any, batch: Any, number: int) -> Any:
-        return self._compiled[stage](*self._inputs(state, batch, number))[0]
+    def _call(self, stage: Hashable, state: Any, batch: Any, number: int) -> tuple[Any, dict]:
+        inputs = self._inputs(state, batch, number)
+        leaves, structure = jax.tree.flatten(inputs[1])
+        key = (stage, structure, *((x.shape, x.dtype) for x in leaves))
+        if key not in self._compiled:
+            self.progress.seconds += self._lap()
+            self._compiled[key] = compile_step(self.task, stage, *inputs)
+            self.progress.compile_seconds += self._lap()
+        return self._compiled[key](*inputs)
 
     def _train_step(self, stage: Hashable, batch: Any) -> None:
         progress = self.progress
-        inputs = self._inputs(self.state, batch, progress.step)
-        if stage not in self._compiled:
-            progress.seconds += self._lap()
-            self._compiled[stage] = compile_step(self.task, stage, *inputs)
-            progress.compile_seconds += self._lap()
-        self.state, metrics = self._compiled[stage](*inputs)
+        self.state, metrics = self._call(stage, self.state, batch, progress.step)
         progress.step += 1
         progress.window.append(metrics)
         if len(progress.window) > _STEPS_AHEAD:
@@ -150,7 +152,7 @@ class _Run:
         if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(values)):
             raise TrainingError(
                 f"Training diverged: the loss or the weights are not finite by step "
-                f"{self.progress.step}. Lower --learning_rate, in a new --workdir. Any earlier "
+                f"{self.progress.step}. Lower the learning rate, in a new --workdir. Any earlier "
                 "checkpoint is kept."
             )
 

@@ -11,24 +11,25 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from fbjax.errors import SettingsError, StorageError, some_of
 from fbjax.report.saved_run import SavedRun
-from fbjax.settings import flatten, from_flat
-from fbjax.storage.bundles import DamagedError, read_json, read_versioned, write_json
+from fbjax.storage.bundles import DamagedError, read_json, write_json
 from fbjax.storage.files import SCRATCH, writing
 from fbjax.storage.locks import RUN_LOCK, locked
 from fbjax.storage.models import Model, put_back
+from fbjax.system.errors import SettingsError, StorageError, some_of
+from fbjax.system.settings import flatten, from_flat
 from fbjax.training import sharding
 from fbjax.training.checkpoints import saved_checkpoints
+from fbjax.training.probes import changed_probes
 from fbjax.training.run_settings import RunSettings
-from fbjax.training.task import Task
+from fbjax.training.task import DataRecord, Task
 
 _log = logging.getLogger(__name__)
 _SETTINGS = "settings.json"
 _REMEDY = "Choose another --workdir"
 INNER = "inner"  # Holds the runs that this one is built from, which come before its settings.
 _PATHS = ("init_from", "order_by")  # A model that is read may move. Its fingerprint is checked.
-_FREE = ("checkpoint_every", "time_limit", *_PATHS)  # These may change between starts.
+_FREE = ("preset", "checkpoint_every", "time_limit", *_PATHS)  # These may change between starts.
 
 
 def _entries(folder: Path) -> set[str]:
@@ -71,7 +72,7 @@ def _with_choices_of_run(folder: Path, settings: RunSettings) -> Any:
 
 
 def check_settings(
-    folder: Path, settings: RunSettings, overrides: Mapping[str, Any] = Task.settings_overrides
+    folder: Path, settings: RunSettings, overrides: Mapping[str, Any] = DataRecord().settings
 ) -> dict[str, Any] | None:
     """`read_record`, which also refuses a run with other settings."""
     if not (saved := read_record(folder, settings.TASK)):
@@ -92,24 +93,28 @@ def check_settings(
 
 
 def _other_data(folder: Path, task: Task, change: str) -> StorageError:
-    weights = f" To start there from this run's weights, add --init_from={shlex.quote(str(folder))}"
-    remedy = f"{_REMEDY}.{weights * task.fine_tunes}"
-    return StorageError(f"{folder} holds a run on other data: {change}. {remedy}")
+    message = f"{folder} holds a run on other data: {change}. {_REMEDY}."
+    if task.record.fine_tunes:
+        start = f"--init_from={shlex.quote(str(folder))}"
+        message += f" To start there from this run's weights, add {start}"
+    return StorageError(message)
 
 
 def _record_of_same_run(folder: Path, task: Task) -> dict[str, Any] | None:
     """Refuses a folder that holds anything but this run."""
-    saved = check_settings(folder, task.settings, task.settings_overrides)
-    if saved and saved["data"] != task.fingerprint:
-        change = _what_changed(saved["facts"], task.facts, saved["data"], task.fingerprint)
+    record = task.record
+    saved = check_settings(folder, task.settings, record.settings)
+    if not saved:
+        return None
+    if saved["data"] != record.fingerprint:
+        change = _what_changed(saved["facts"], record.facts, saved["data"], record.fingerprint)
         raise _other_data(folder, task, change)
+    if record.rounds_splits and not saved["facts"] and "results.json" not in _entries(folder):
+        raise _other_data(folder, task, "the fbjax that began it may have held out other images")
+    changed = changed_probes(saved["probes"], record.probes)
+    if changed:
+        raise StorageError(f"{folder} holds a run with another {' and '.join(changed)}. {_REMEDY}.")
     return saved
-
-
-def check_splits(folder: Path, task: Task) -> None:
-    """Refuses to go on with a run that may have trained on what is now held out."""
-    if not task.splits_as_format(read_versioned(folder / _SETTINGS)[0]):
-        raise _other_data(folder, task, "the fbjax that began it held out other images")
 
 
 def _what_changed(old: Mapping[str, Any], new: Mapping[str, Any], saved: str, data: str) -> str:
@@ -125,8 +130,8 @@ def _what_changed(old: Mapping[str, Any], new: Mapping[str, Any], saved: str, da
     if changes:
         return "; ".join(changes[:3])
     if saved.partition("+")[0] == data.partition("+")[0]:
-        return "the images are the same, but the groups or the model to start from are not"
-    return "some images or their labels have changed"
+        return "the examples are the same, but the groups or the model to start from are not"
+    return "some examples, their labels or their series have changed"
 
 
 def _require_newest_on_primary(folder: Path) -> None:
@@ -154,8 +159,8 @@ def _require_alike(described: dict[str, Any], data: str) -> None:
 def own_folder(folder: Path, task: Task) -> Iterator[None]:
     """Claims `folder` for this run."""
     task.settings = _with_choices_of_run(folder, task.settings)
-    described = _described(task.settings, task.settings_overrides)
-    _require_alike(described, task.fingerprint)
+    described = _described(task.settings, task.record.settings)
+    _require_alike(described, task.record.fingerprint)
     _require_newest_on_primary(folder)
     with contextlib.ExitStack() as held:
 
@@ -169,7 +174,8 @@ def own_folder(folder: Path, task: Task) -> Iterator[None]:
             saved = _record_of_same_run(folder, task)  # Another may have claimed it meanwhile.
             if not saved or saved["settings"].get("time_limit") != described.get("time_limit"):
                 record = {"task": task.settings.TASK, "settings": described}
-                record |= {"data": task.fingerprint, "facts": task.facts}
+                record |= {"data": task.record.fingerprint, "facts": dict(task.record.facts)}
+                record |= {"probes": dict(task.record.probes)}
                 write_json(folder / _SETTINGS, record)
 
         sharding.on_primary(claim)

@@ -3,12 +3,12 @@
 import dataclasses
 from typing import ClassVar
 
-from fbjax.settings import Settings, setting
+from fbjax.system.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
-    """A run's seed, length and pace of saving. `TASK` names its row in fbjax/tasks.py."""
+    """A run's seed, length and pace of saving. `TASK` names its row in fbjax/api/reports.py."""
 
     TASK: ClassVar[str]
 
@@ -18,6 +18,8 @@ class RunSettings(Settings):
     )
     checkpoint_every: int = setting(200, "Steps between checkpoints.", at_least=1)
     log_every: int = setting(200, "Steps between validations.", at_least=1)
+    # A command records here the preset that the settings came from. It has no effect.
+    preset: str = dataclasses.field(default="", compare=False, repr=False)
 
     def ignored(self) -> list[str]:
         """The settings that have no effect, given the others."""

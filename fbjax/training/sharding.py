@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fbjax.errors import FbjaxError, TrainingError, require
+from fbjax.system.errors import FbjaxError, TrainingError, require
 
 
 def _over_devices(*axes: str) -> NamedSharding:

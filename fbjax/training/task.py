@@ -4,13 +4,15 @@ import abc
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 
 from fbjax.storage.models import Model
 from fbjax.training.checkpoints import Progress
 from fbjax.training.run_settings import RunSettings
+
+_EMPTY: Mapping[str, Any] = types.MappingProxyType({})
 
 
 class Fitted(Protocol):
@@ -24,32 +26,47 @@ class Fitted(Protocol):
         """The results on the test data, and arrays for the report."""
 
 
+class DataRecord(NamedTuple):
+    """What a run records beside its settings, so that it never resumes as another.
+
+    Attributes:
+      fingerprint: Identifies the data.
+      facts: About the data, as JSON values. They tell a user why the fingerprint has changed.
+      settings: Recorded in the place of these parts of the task's settings, which go unused.
+      probes: Numbers that stand for a user's loss and optimiser.
+      summary: What was understood of the data, to print before training.
+      fine_tunes: Whether `init_from` can take the checkpoint of such a run.
+      rounds_splits: Whether the calibration split is not exactly its share of each class. A run
+        that recorded no facts may then have trained on some of it.
+    """
+
+    fingerprint: str = ""
+    facts: Mapping[str, Any] = _EMPTY
+    settings: Mapping[str, Any] = _EMPTY
+    probes: Mapping[str, list[float]] = _EMPTY
+    summary: str = ""
+    fine_tunes: bool = False
+    rounds_splits: bool = False
+
+    def depending_on(self, name: str, weights_checksum: str) -> "DataRecord":
+        """Keeps the run from resuming if the weights of this name have changed."""
+        facts = {**self.facts, f"checksum of {name}": weights_checksum}
+        return self._replace(fingerprint=f"{self.fingerprint}+{weights_checksum}", facts=facts)
+
+
 class Task(abc.ABC):
     """Supplies the model, the batches, the loss and the metrics.
 
     Attributes:
       headline: The keys of the history to show as training goes.
       settings: All that decides the result, given the data.
-      settings_overrides: Recorded in place of these parts of `settings`, which go unused.
-      fingerprint: Identifies the data.
-      facts: About the data, as JSON values. They tell a user why the fingerprint has changed.
-      summary: What was understood of the data, to print before training.
-      fine_tunes: Whether `init_from` can take the checkpoint of such a run.
       steps: The run's length, or None if the task stops when it has converged.
     """
 
-    headline: ClassVar[tuple[str, ...]]
+    headline: tuple[str, ...]
     settings: RunSettings
-    settings_overrides: Mapping[str, Any] = types.MappingProxyType({})
-    fingerprint: str = ""
-    facts: dict[str, Any] = {}  # noqa: RUF012 - A task replaces it.
-    summary: str = ""
-    fine_tunes: ClassVar[bool] = False
+    record: DataRecord
     steps: int | None
-
-    def splits_as_format(self, version: int) -> bool:
-        """Whether a run of this format version held out the same part of the data."""
-        return True
 
     def goes_on(self, results: Mapping[str, Any]) -> bool:
         """Whether a run that ended with these results has since been given more time."""
@@ -76,7 +93,7 @@ class Task(abc.ABC):
         """One pure step. It returns the next state and scalar metrics, with a 'loss'."""
 
     def after_last_step(self, state: Any, step: Callable[[Any, Any, int], Any]) -> Any:
-        """The final state. `step(state, batch, number)` is the last stage, and donates `state`."""
+        """The final state. `step(state, batch, number)` is a step of the last stage."""
         return state
 
     @abc.abstractmethod

@@ -6,19 +6,19 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from fbjax.forks import require_unforked
-from fbjax.paths import local_path
 from fbjax.report.page import Section, write_page
 from fbjax.report.saved_run import SavedRun
-from fbjax.runtime import describe_devices
 from fbjax.storage.bundles import Bundle, read_json, write_bundle, write_json
 from fbjax.storage.models import Model
+from fbjax.system.forks import require_unforked
+from fbjax.system.paths import local_path
+from fbjax.system.runtime import describe_devices
+from fbjax.system.version import VERSION
 from fbjax.training import sharding
 from fbjax.training.checkpoints import Progress, save_checkpoint
 from fbjax.training.loop import fit
-from fbjax.training.run_folder import check_splits, is_finished, own_folder, save_model
+from fbjax.training.run_folder import is_finished, own_folder, save_model
 from fbjax.training.task import Task
-from fbjax.version import VERSION
 
 _log = logging.getLogger(__name__)
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy")
@@ -34,8 +34,7 @@ def run_task(task: Task, workdir: str | Path, report: Section | None = None) -> 
         if sharding.ask_primary(is_finished, folder, task):
             _log.info("%s has already finished.", folder)
         else:
-            sharding.on_primary(check_splits, folder, task)
-            _log.info("%s", f"{task.summary}\nTraining on {describe_devices()}.".lstrip())
+            _log.info("%s", f"{task.record.summary}\nTraining on {describe_devices()}.".lstrip())
             state, progress = fit(task, folder)
             _log.info("Finishing the model, and scoring it.")
             fitted = task.finish(state, progress)

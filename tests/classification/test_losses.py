@@ -6,9 +6,9 @@ from absl.testing import parameterized
 from scipy.special import softmax
 
 import fbjax
-from fbjax.classification.evaluate.predictions import Predictions
 from fbjax.classification.losses import coarse_log_probabilities, fine_weights
-from fbjax.early_exit.runtime import Look
+from fbjax.inference.early_exit.runtime import StepOutput
+from fbjax.inference.predictions import Predictions
 
 TAXONOMY = fbjax.Taxonomy.from_groups("abcde", "xyxyy")
 LOGITS = np.random.default_rng(0).normal(size=(4, 3, 5)).astype(np.float32)
@@ -77,6 +77,6 @@ def test_compliance_on_a_case_worked_by_hand():
         [0.6, 0.1, 0.1, 0.1, 0.1],  # Label b: the class and the group are wrong.
         [0.3, 0.2, 0.1, 0.2, 0.2],  # Label a: the class is right, and the group wrong.
     ]
-    look = Look(np.array([probabilities]), np.ones((1, 5)))
+    look = StepOutput(np.array([probabilities]), np.ones((1, 5)))
     found = Predictions.of(look, np.array([0, 0, 1, 1, 0]), TAXONOMY).metrics()
     assert (found["top1"], found["coarse_top1"], found["compliance"]) == ([2 / 5], [3 / 5], [2 / 3])

@@ -3,9 +3,9 @@ import os
 import pytest
 
 import fbjax
-from fbjax.classification.datasets.labels_file import list_from_labels
 from fbjax.cli import predict
 from fbjax.data.folder_tree import MAX_DEPTH, find_media
+from fbjax.photos.datasets.labels_file import list_from_labels
 from tests import tiny
 from tests.image_forms import UPRIGHT
 

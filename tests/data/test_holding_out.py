@@ -14,7 +14,9 @@ NAMED = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 7)), min_size=1, ma
 
 def images_of(labels, series):
     ranks = np.random.RandomState(0).permutation(100)[series]
-    return fbjax.ImageSet(np.array(labels), lambda at: at, ranks=ranks, series=np.array(series))
+    return fbjax.ImageSet(
+        np.array(labels), lambda at: at, split_keys=ranks, series=np.array(series)
+    )
 
 
 def in_series(rows):

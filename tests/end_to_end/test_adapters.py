@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.classification.train.pretrained.trainer import PretrainedClassification
+from fbjax.photos.training.trainer import PretrainedClassification
 from tests import exported
 from tests.over_backbone import settings_and_data, train
 

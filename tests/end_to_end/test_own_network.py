@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.classification.train.trainer import Classification
+from fbjax.classification.trainer import classification_task
 from fbjax.cli import predict
 from fbjax.storage.bundles import read_json
+from fbjax.training.supervised import Supervised
 from tests import exported, tiny
 from tests.own_networks import Attentive, Pyramid, train
 
@@ -82,13 +83,13 @@ def test_onnx_runtime_reproduces_it(runs, name, tmp_path):
 
 
 def test_a_stopped_run_resumes_with_the_same_dropout(runs, tmp_path, monkeypatch):
-    def batches(self, start, usual=Classification.batches):
+    def batches(self, start, usual=Supervised.batches):
         for step, batch in enumerate(usual(self, start), start):
             if step == 22:
                 os.kill(os.getpid(), signal.SIGTERM)
             yield batch
 
-    monkeypatch.setattr(Classification, "batches", batches)
+    monkeypatch.setattr(Supervised, "batches", batches)
     with pytest.raises(fbjax.StoppedError):
         train(tmp_path, Attentive(4), one_iteration_share=0.5)  # That setting has no effect.
     with pytest.raises(fbjax.StorageError, match=r"network.dropout is 0.1, not 0.2"):
@@ -140,17 +141,19 @@ def test_it_is_fine_tuned_on_other_classes(runs):
     split = fbjax.ImageSet.from_arrays(images, labels % 2)
     data = fbjax.ImageData("two", split, split, fbjax.Taxonomy(class_names=("a", "b")))
     settings = tiny.settings(init_from=runs / "attentive")
-    new = Classification(settings, data, Attentive(2)).initial_variables(jax.random.key(0))
+    new = classification_task(settings, data, Attentive(2)).initial_variables(jax.random.key(0))
     old = dict(fbjax.load(runs / "attentive", network=Attentive(4)).variables["params"])
     assert new["params"].pop("head")["bias"].tolist() == [0, 0] and old.pop("head")
     chex.assert_trees_all_equal(new["params"], old)
     renamed = dataclasses.replace(tiny.data(), taxonomy=fbjax.Taxonomy(class_names=tuple("abcd")))
-    new = Classification(settings, renamed, Attentive(4)).initial_variables(jax.random.key(0))
+    new = classification_task(settings, renamed, Attentive(4)).initial_variables(jax.random.key(0))
     assert not new["params"]["head"]["bias"].any() and new["params"]["norm"]["bias"].any()
     with pytest.raises(fbjax.SettingsError, match="pass its `network`"):
-        Classification(settings, data)
+        classification_task(settings, data)
     with pytest.raises(fbjax.SettingsError, match=r"is \[2, 4\] in"):
-        Classification(settings, data, Attentive(2, width=6)).initial_variables(jax.random.key(0))
+        classification_task(settings, data, Attentive(2, width=6)).initial_variables(
+            jax.random.key(0)
+        )
 
 
 def test_a_feedback_network_may_be_passed_as_the_network(tiny_run, tmp_path):

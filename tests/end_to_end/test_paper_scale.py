@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.classification.train.trainer import Classification
-from fbjax.pose.trainer import Pose
-from tests import stick_people
+from fbjax.classification.trainer import classification_task
+from fbjax.pose.trainer import pose_task
+from tests import stick_people, tiny
 from tests.presets import SUITES
 
+TAXONOMY = fbjax.Taxonomy.from_groups("abcd", "xxyy")
 RUNS = [(name, run) for name in ("cifar", "cars", "pose") for run in SUITES[name].runs]
 
 
@@ -17,19 +18,20 @@ def build_task(suite, run, folder):
     needed = {other: folder / other for other in suite.needs(run, "paper")}
     for other, path in needed.items():
         task = build_task(suite, other, folder)
-        variables = task.initial_variables(jax.random.key(1))
-        fbjax.Classifier(task.network, task.data.taxonomy, task.pixels, variables).save(path)
+        tiny.untrained(task, TAXONOMY, task.record.facts["image size"], seed=1).save(path)
     command = importlib.import_module(f"experiments.{suite.command}").build_command()
     flags = [flag.format(**needed) for flag in suite.flags(run, "paper")]
     command.parse([*flags, "--batch_size=2", "--validation_share=0.25", "--workdir=unused"])
     size = getattr(command.values, "image_size", 32)
     if suite.command == "pose":
         stick_people.write_json(folder, stick_people.rows(folder, 12))
-        return Pose(command.settings(), fbjax.load_mpii(folder, size))
+        return pose_task(command.settings(), fbjax.load_mpii(folder, size))
     images = np.random.RandomState(0).randint(0, 256, (16, size, size, 3), np.uint8)
     split = fbjax.ImageSet.from_arrays(images, np.arange(16) % 4)
-    data = fbjax.ImageData("noise", split, split, fbjax.Taxonomy.from_groups("abcd", "xxyy"))
-    return Classification(command.settings(), data)
+    data = fbjax.ImageData("noise", split, split, TAXONOMY)
+    settings = command.settings()
+    teacher = fbjax.load(settings.order_by) if settings.order_by else None
+    return classification_task(settings, data, teacher=teacher)
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ import pytest
 
 import fbjax
 from experiments import cars
-from fbjax.classification.export.onnx_runtime import OnnxRuntime
 from fbjax.data.inputs import each_photo
+from fbjax.deploy.onnx_runtime import OnnxRuntime
 from tests import exported, scenes, tiny
 from tests.over_backbone import NAMES, flags, results_of, train
 

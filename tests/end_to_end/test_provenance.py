@@ -7,7 +7,6 @@ import pytest
 
 import fbjax
 from fbjax.classification.datasets.splits import training_parts
-from fbjax.classification.train.trainer import Classification
 from tests import tiny
 from tests.processes import FIXTURES
 
@@ -21,8 +20,8 @@ def contents(images):
 def test_a_grandparents_images_are_kept_out_too(tiny_run, tmp_path, caplog):
     other = dataclasses.replace(tiny.data(), train=fbjax.ImageSet.from_arrays(*tiny.images(80, 5)))
     tiny.fit(tmp_path, tiny.settings(init_from=tiny_run, steps=1), other)
-    child = Classification(tiny.settings(init_from=tmp_path, calibration_share=0.45), tiny.data())
-    trained = contents(Classification(tiny.settings(), tiny.data()).train)
+    child = tiny.splits(tiny.settings(init_from=tmp_path, calibration_share=0.45), tiny.data())
+    trained = contents(tiny.splits(tiny.settings(), tiny.data()).train)
     assert len(child.calibration) == 480 and not contents(child.calibration) & trained
     assert "trained on 720 of these images" in caplog.text
 
@@ -30,7 +29,7 @@ def test_a_grandparents_images_are_kept_out_too(tiny_run, tmp_path, caplog):
 def test_a_parent_without_a_record_gives_no_promise_and_says_why(tmp_path, caplog):
     results = tiny.fit(tmp_path, tiny.settings(init_from=RELEASED, steps=1))
     assert not results["images"]["calibration"] and "cannot be told which" in caplog.text
-    child = Classification(tiny.settings(init_from=tmp_path), tiny.data())
+    child = tiny.splits(tiny.settings(init_from=tmp_path), tiny.data())
     assert not child.calibration
     with pytest.raises(fbjax.DataError, match="trained on all"):
         fbjax.load(tmp_path).calibrate(child.train.read(np.arange(9)))

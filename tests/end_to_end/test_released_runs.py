@@ -10,8 +10,8 @@ import pytest
 
 import fbjax
 from experiments import images
-from fbjax.settings import flatten, from_flat
 from fbjax.storage.bundles import read_json
+from fbjax.system.settings import flatten, from_flat
 from fbjax.training.checkpoints import read_newest
 from tests import released_runs, stick_people, tiny, untidy
 from tests.processes import FIXTURES
@@ -47,7 +47,7 @@ RESUMED = {
         f"format_2/{name}": getattr(released_runs, name)
         for name in ("feedback", "resnet", "own", "photos_tuned", "hourglass", "adder")
     },
-    **{f"format_3/{name}": getattr(released_runs, name) for name in ("mirrored", "mirrored_tuned")},
+    "format_3/own": released_runs.own,
 }
 
 
@@ -118,6 +118,15 @@ def test_a_run_that_held_out_other_images_is_not_resumed(name):
         tiny.fit(run, tiny.settings(**options, init_from=parent), data)
     still = {"steps": 1, "learning_rate": 1e-9, "adam_rate": 0}
     tiny.fit("new", tiny.settings(**options, **still, init_from=run), data)
+    assert_starts_from(Path("new"), run)
+
+
+def test_a_run_on_near_copies_says_that_they_are_now_series_and_can_start_another():
+    run = stopped(FIXTURES / "format_3/mirrored")
+    with pytest.raises(fbjax.StorageError, match=r"other data.*--init_from=run"):
+        released_runs.mirrored(run)
+    settings = tiny.settings(steps=1, learning_rate=1e-9, init_from=run)
+    tiny.fit("new", settings, fbjax.load_folders("photos", 8))
     assert_starts_from(Path("new"), run)
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.classification.export import writer
-from fbjax.classification.export.folder import write_export
-from fbjax.classification.train.trainer import Classification
+from fbjax.classification.trainer import classification_task
 from fbjax.cli import calibrate
+from fbjax.deploy import writer
+from fbjax.deploy.folder import write_export
 from fbjax.training.workflow import run_task
 from tests import exported, killing, tiny
 from tests.processes import FIXTURES, ROOT
@@ -108,7 +108,7 @@ def test_a_killed_calibration_is_whole_and_outlives_a_repeated_run(tiny_run, tmp
     first, second = (tiny.write_folders(tmp_path / str(n), n, seed=5) for n in (48, 52))
     start, work = shutil.copytree(tiny_run, tmp_path / "start"), tmp_path / "run"
     calibrate.main([f"--model={start}", str(first)])
-    task = Classification(tiny.settings(), tiny.data())
+    task = classification_task(tiny.settings(), tiny.data())
     found, own = [], ["notes.txt", "model.partial/a", ".mine.partial/a"]
     for _ in after_each_kill(start, work, own, calibrate.main, [f"--model={work}", str(second)]):
         found.append(fbjax.load(work).calibration.outcomes.images)

@@ -7,7 +7,7 @@ import chex
 import pytest
 
 import fbjax
-from fbjax.classification.train.trainer import Classification
+from fbjax.classification.trainer import classification_task
 from fbjax.storage.arrays import flatten_by_name
 from fbjax.storage.bundles import read_json
 from fbjax.training import loop
@@ -21,13 +21,15 @@ def train(folder, **changes):
 
 
 def train_with_fault(folder, at_step, fault):
-    class Faulty(Classification):
-        def batches(self, start):
-            for step, batch in enumerate(super().batches(start), start + 1):
-                yield (fault(batch) or batch) if step == at_step else batch
+    task = classification_task(tiny.settings(), tiny.data())
 
+    def batches(start, usual=task.batches):
+        for step, batch in enumerate(usual(start), start + 1):
+            yield (fault(batch) or batch) if step == at_step else batch
+
+    task.batches = batches
     with pytest.raises(fbjax.FbjaxError) as caught:
-        run_task(Faulty(tiny.settings(), tiny.data()), folder)
+        run_task(task, folder)
     return caught.value
 
 
@@ -43,7 +45,7 @@ def checkpoints(folder):
 
 def test_the_first_steps_train_one_zoom_at_a_time_then_two_iterations_and_then_all(tmp_path):
     changes = {"zooms": (0.5, 1.5), "one_iteration_share": 0.5, "two_iteration_share": 0.25}
-    task = Classification(tiny.settings(**changes), tiny.data())
+    task = classification_task(tiny.settings(**changes), tiny.data())
     stages = [list(task.stage(Progress(step=step))) for step in (27, 28, 29, 30, 44, 45)]
     assert stages == [[1], [0], [1], [0, 1], [0, 1], [0, 1, 2]]
     assert min(run_task(task, tmp_path)["top1"]) > 0.8

@@ -13,7 +13,7 @@ from PIL import Image
 import fbjax
 from fbjax.data.image_files import open_image
 from fbjax.data.pixels import PixelFormat
-from fbjax.networks.backbones.checkpoint import read_backbone, read_preprocessing
+from fbjax.photos.backbones.checkpoint import read_backbone, read_preprocessing
 from tests import backbones
 from tests.processes import ROOT
 

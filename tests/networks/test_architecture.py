@@ -4,10 +4,10 @@ import pytest
 
 import fbjax
 from experiments import cifar, pose
-from fbjax.classification.train.trainer import Classification
+from fbjax.classification.trainer import classification_task
 from fbjax.networks.registry import CLASSIFIER, POSE, families
-from fbjax.settings import field_names
 from fbjax.storage.bundles import read_bundle, write_bundle
+from fbjax.system.settings import field_names
 from tests import tiny
 
 
@@ -21,9 +21,11 @@ def test_every_setting_of_a_family_is_a_flag_and_every_flag_is_some_familys():
 
 
 def test_a_setting_that_the_family_ignores_draws_a_warning(caplog):
-    Classification(tiny.settings(), tiny.data())
+    classification_task(tiny.settings(), tiny.data())
     assert not warned(caplog)
-    Classification(tiny.settings(network="vgg", zooms=(2,), one_iteration_share=0.5), tiny.data())
+    classification_task(
+        tiny.settings(network="vgg", zooms=(2,), one_iteration_share=0.5), tiny.data()
+    )
     expected = ["zooms", "stack", "iterations", "cell", "gates", "one_iteration_share"]
     assert warned(caplog) == expected
 
@@ -32,7 +34,7 @@ def test_a_command_warns_of_the_users_flags_and_not_of_the_presets(caplog):
     command = cifar.build_command()
     flags = ["--preset=cifar_efficient", "--network=resnet", "--iterations=4", "--cell", "gru"]
     command.parse(["--workdir=unused", *flags])
-    Classification(command.start(), tiny.data())
+    classification_task(command.start(), tiny.data())
     assert sorted(warned(caplog)) == ["cell", "iterations"]
 
 

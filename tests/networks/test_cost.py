@@ -9,7 +9,7 @@ import fbjax
 from fbjax.networks import cost
 from fbjax.networks.architecture import build_network
 from fbjax.networks.custom import from_module
-from fbjax.networks.protocol import variable_shapes
+from fbjax.networks.image_network import variable_shapes
 from tests.presets import preset
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.networks import protocol
+from fbjax.networks import image_network
 from fbjax.networks.architecture import build_network
 from tests import plain_network
 
@@ -22,7 +22,7 @@ def small(stack=1, modules=1, **options):
 def random_variables(network):
     """Away from the initial values, where a wrong scale or offset would not show."""
     random = np.random.default_rng(1)
-    shapes = protocol.variable_shapes(network, 8)
+    shapes = image_network.variable_shapes(network, 8)
     variables = jax.tree.map(lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), shapes)
     return variables | {
         "batch_stats": jax.tree.map(lambda x: 0.5 + x * x, variables["batch_stats"])
@@ -30,9 +30,10 @@ def random_variables(network):
 
 
 def unroll(network, variables, iterations):
-    return network.apply(
+    (_, outputs), updated = network.apply(
         variables, IMAGES, True, iterations, method="unroll", mutable="batch_stats"
     )
+    return outputs, updated
 
 
 CASES = {

@@ -4,12 +4,12 @@ import numpy as np
 import fbjax
 from fbjax.networks.config import NetworkConfig
 from fbjax.networks.feedback.views import undo_view, view
-from fbjax.networks.protocol import initial_variables
+from fbjax.networks.image_network import initial_variables
 from fbjax.pose import heat_maps
 from fbjax.pose.estimator import build_hourglass
 from fbjax.pose.joints import JOINTS
-from fbjax.pose.trainer import Pose
-from tests import plain_network, stick_people
+from fbjax.pose.trainer import flip_test
+from tests import plain_network
 
 _OTHER = {"left": "right", "right": "left"}
 TWINS = [JOINTS.index(" ".join(_OTHER.get(x, x) for x in name.split())) for name in JOINTS]
@@ -60,13 +60,13 @@ def test_the_heat_maps_are_the_mean_of_the_views_with_left_and_right_put_back():
         np.testing.assert_allclose(answer, np.mean(views[:count], 0), atol=1e-5)
 
 
-def test_the_flip_test_finds_the_mirrored_pose_in_a_mirror(tmp_path):
-    source = stick_people.write_json(tmp_path, stick_people.rows(tmp_path, 20))
-    settings = fbjax.PoseSettings(architecture=fbjax.Architecture(**SMALL, iterations=1))
-    task = Pose(settings, fbjax.load_mpii(source, 16))
-    crop = np.random.default_rng(0).integers(0, 256, (24, 24, 3), np.uint8)
-    variables = task.initial_variables(jax.random.key(0))
-    found = jax.jit(task.flip_test)(variables, np.stack([crop, crop[:, ::-1]]))
+def test_the_flip_test_finds_the_mirrored_pose_in_a_mirror():
+    network = build_hourglass(fbjax.Architecture(**SMALL, iterations=1))
+    window = np.random.default_rng(0).normal(size=(16, 16, 3)).astype(np.float32)
+    variables = jax.jit(initial_variables, static_argnums=(0, 1))(network, 16, jax.random.key(0))
+    found = jax.jit(flip_test, static_argnums=0)(
+        network, variables, np.stack([window, window[:, ::-1]])
+    )
     plain, mirrored = np.asarray(found[0])
     np.testing.assert_allclose(mirrored, plain[TWINS] * [-1, 1], atol=1e-3)
 
@@ -76,7 +76,7 @@ def test_each_side_of_the_mirror_has_its_own_state_also_in_a_scan():
     images = np.random.default_rng(0).normal(size=(2, 8, 8, 3)).astype(np.float32)
 
     def each_way(network):
-        unrolled = network.unroll(images, False, range(4)).logits
+        unrolled = network.unroll(images, False, range(4))[1].logits
         carries = [network(None, images, t, False)[0] for t in (0, 1)]
         third = network.step(carries[0]._replace(states=carries[0].states * 2), images, 2, False)
         alone = network(None, images, 2, False)[1]

@@ -67,7 +67,7 @@ def test_a_model_is_saved_replaced_and_read_under_any_path(names):
 def test_a_save_that_cannot_be_read_back_keeps_the_old_model(tmp_path, monkeypatch):
     write_model(tmp_path / "model", bundle(1))
     monkeypatch.setattr(bundles, "write_arrays", lambda folder, arrays: folder.mkdir())
-    with pytest.raises(fbjax.StorageError, match="unreadable"):
+    with pytest.raises(fbjax.StorageError, match="damaged"):
         write_model(tmp_path / "model", Bundle({}, {"weights": np.ones(2)}))
     assert read_bundle(tmp_path / "model").description == {"value": 1}
 

@@ -1,6 +1,7 @@
 """Models and runs that each release wrote, in tests/fixtures, open with the same answers."""
 
 import contextlib
+import dataclasses
 import json
 import shutil
 
@@ -11,18 +12,15 @@ import pytest
 from PIL import Image
 
 import fbjax
-from fbjax.classification.datasets.splits import training_parts
-from fbjax.classification.train.trainer import Classification
 from fbjax.cli import calibrate
-from fbjax.data.holding_out import class_members
 from fbjax.modular.sorting.sorter import sorting_problem
 from fbjax.modular.trainer import AgentTask
-from fbjax.settings import from_dict
 from fbjax.storage.arrays import flatten_by_name
 from fbjax.storage.bundles import read_bundle, read_json
-from fbjax.storage.migrations import splits_alike
 from fbjax.storage.models import locate
+from fbjax.system.settings import from_dict
 from fbjax.training.checkpoints import restore_checkpoint
+from fbjax.training.supervised import Supervised
 from tests import released_runs, tiny
 from tests.processes import FIXTURES
 from tests.resumed import assert_ends_alike, stopped
@@ -168,11 +166,13 @@ def test_an_old_runs_own_report_opens(run, tmp_path):
     assert "% right" in page and ("Not recorded" in page) == ("format_1" in run)
 
 
-@pytest.mark.parametrize(("each", "alike"), [(20, True), (17, False)])
-def test_a_run_of_format_1_is_known_to_have_held_out_other_images(each, alike):
-    images = fbjax.ImageSet(np.arange(4 * each) % 4, None)
-    arguments = class_members(images), (0.1, 0.1), training_parts(images, 0.1, 0.1)[1:]
-    assert splits_alike(1, *arguments) == alike and splits_alike(2, *arguments)
+def test_a_run_of_format_1_that_may_have_held_out_other_images_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = stopped(FOLDER / "classification")
+    settings = from_dict(fbjax.ClassifierSettings, read_json(run / "settings.json")["settings"])
+    data = dataclasses.replace(tiny.data(), train=tiny.data().train.select(np.arange(68)))
+    with pytest.raises(fbjax.StorageError, match=r"held out other images.*--init_from"):
+        tiny.fit(run, settings, data)
 
 
 @pytest.mark.parametrize("trains", [True, False])
@@ -180,7 +180,7 @@ def test_a_resume_passes_only_if_it_trains(trains, tmp_path, monkeypatch):
     """tests/end_to_end resumes every other kind of run."""
     monkeypatch.chdir(tmp_path)
     if not trains:
-        monkeypatch.setattr(Classification, "stage", lambda *_: None)
+        monkeypatch.setattr(Supervised, "stage", lambda *_: None)
     settings = fbjax.ClassifierSettings(steps=40, checkpoint_every=20, calibration_share=0.2)
     tiny.fit(run := stopped(SECOND / "own"), settings, network=released_runs.Own())
     with contextlib.nullcontext() if trains else pytest.raises(AssertionError, match="short of"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fbjax
-from fbjax.layers.batch_norm import IterationBatchNorm
+from fbjax.networks.layers.batch_norm import IterationBatchNorm
 from fbjax.training.batch_statistics import fresh_statistics
 from tests import tiny
 

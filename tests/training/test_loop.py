@@ -10,7 +10,7 @@ import pytest
 from tensorboardX.proto import event_pb2
 
 import fbjax
-from fbjax.classification.train.trainer import Classification
+from fbjax.classification.trainer import classification_task
 from fbjax.storage.bundles import read_bundle, read_json, write_bundle
 from fbjax.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from fbjax.training.run_folder import own_folder
@@ -37,7 +37,7 @@ def test_a_run_learns_and_scores_every_test_image(tiny_run):
 
 @pytest.mark.parametrize("objective", [{}, {"last_only": True}, {"discount": 0.5}], ids=str)
 def test_the_reported_loss_starts_near_chance_whatever_the_weights(objective):
-    task, key = Classification(tiny.settings(**objective), tiny.data()), jax.random.key(0)
+    task, key = classification_task(tiny.settings(**objective), tiny.data()), jax.random.key(0)
     step = jax.jit(task.train_step, static_argnums=0)
     _, metrics = step(range(3), task.initial_state(key), next(task.batches(0)), key)
     assert metrics["loss"] == pytest.approx(np.log(4), rel=0.15)
@@ -78,7 +78,7 @@ def test_arrays_without_a_fingerprint_are_told_apart():
     def identity(seed):
         split = fbjax.ImageSet.from_arrays(*tiny.images(200, seed))
         data = fbjax.ImageData("mine", split, split, tiny.TAXONOMY)
-        return Classification(tiny.settings(), data).fingerprint
+        return classification_task(tiny.settings(), data).record.fingerprint
 
     assert identity(0) == identity(0) != identity(1)
 
@@ -102,7 +102,7 @@ def test_no_other_run_or_file_is_overwritten(tiny_run, tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with own_folder(tmp_path, Classification(tiny.settings(), tiny.data())):  # noqa: SIM117
+    with own_folder(tmp_path, classification_task(tiny.settings(), tiny.data())):  # noqa: SIM117
         with pytest.raises(fbjax.StorageError, match="Another run is writing"):
             train(tmp_path)
 
@@ -131,7 +131,7 @@ def test_a_setting_from_a_later_release_is_refused_by_name(tiny_run, tmp_path):
             "gained fox",
         ),
         ({"test": tiny.data().test.select(np.arange(9))}, "test images was 203, and is 9"),
-        ({}, "some images or their labels"),
+        ({}, "some examples, their labels or their series"),
     ],
 )
 def test_a_refusal_of_other_data_says_what_changed(tiny_run, changes, cause):

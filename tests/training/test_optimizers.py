@@ -31,3 +31,12 @@ def test_muon_takes_the_hidden_kernels_as_matrices_and_adam_the_rest(path, shape
         core = -u.T @ np.reshape(update, matrix) @ vt.T
         np.testing.assert_allclose(core, np.diag(np.diag(core)), atol=1e-5)
         assert np.diag(core).min() > 0.05
+
+
+def test_adamw_decays_the_kernels_alone():
+    settings = fbjax.Optimization(optimizer="adamw", learning_rate=0.1, weight_decay=0.5)
+    optimizer = build_optimizer(settings, 100, 3)
+    params = {"kernel": np.full((2, 3), 2.0), "bias": np.full(3, 2.0)}
+    updates, _ = optimizer.update(params, optimizer.init(params), params)
+    np.testing.assert_allclose(updates["kernel"], -0.1 * (1 + 0.5 * 2), 1e-4)
+    np.testing.assert_allclose(updates["bias"], -0.1, 1e-4)

@@ -9,13 +9,13 @@ import numpy as np
 import fbjax
 from benchmarks.video_streams import FPS
 from fbjax.classification.report import section as classification
-from fbjax.classification.report.designs import trade_off_lines
-from fbjax.classification.report.looks import draw_looks, seen_in
+from fbjax.classification.report.work import trade_off_lines
 from fbjax.cli.presets import preset_settings
 from fbjax.data.framing import Framing
 from fbjax.modular import report as sorting
 from fbjax.networks.architecture import build_network
 from fbjax.networks.cost import count_macs
+from fbjax.photos.look_pictures import draw_looks, seen_in
 from fbjax.report import charts
 from fbjax.report.charts import Line, line_chart
 from fbjax.report.parts import Picture

@@ -1,7 +1,8 @@
 """The manual's tables about models over a backbone."""
 
 from benchmarks import photos as photos_benchmark
-from fbjax.classification.report.designs import answer_macs, giga, look_names
+from fbjax.classification.report.work import answer_macs
+from fbjax.photos.report import giga, look_names
 from fbjax.report.parts import Table, percent
 from tools.manual.records import measurement
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.splits import Division, divide_published
-from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.framing import Framing
 from fbjax.data.image_set import ImageSet
 from fbjax.data.records import Source, fingerprint, open_cache
+from fbjax.inference.taxonomy import Taxonomy
 
 
 def load_through_cache(

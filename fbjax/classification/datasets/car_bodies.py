@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from fbjax.classification.taxonomy import Taxonomy
-from fbjax.errors import DataError
+from fbjax.inference.taxonomy import Taxonomy
+from fbjax.system.errors import DataError
 
 _BODIES = ("Cab", "Convertible", "Coupe", "Hatchback", "Minivan", "SUV", "Sedan", "Van", "Wagon")
 # The 16 names that give no body type before their year. These are model-labelled.

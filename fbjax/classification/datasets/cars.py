@@ -5,21 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from fbjax.classification.datasets.backbone_framing import choose_framing
 from fbjax.classification.datasets.cache import load_through_cache
 from fbjax.classification.datasets.car_bodies import body_taxonomy
-from fbjax.classification.datasets.folders import load_folders
 from fbjax.classification.datasets.image_data import ImageData
-from fbjax.classification.datasets.layout import list_class_folders
-from fbjax.classification.train.pretrained.settings import PretrainedSettings
 from fbjax.data.array_cache import reader_version
+from fbjax.data.class_folders import list_class_folders
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import open_image
 from fbjax.data.mat_file import as_list, read_mat
 from fbjax.data.records import Source, file_state
 from fbjax.data.text_file import read_text
-from fbjax.errors import DataError, require
-from fbjax.paths import local_path
+from fbjax.system.errors import DataError
 
 _NAME = "Stanford Cars"
 _LABELLED_TEST = "cars_test_annos_withlabels.mat"
@@ -108,35 +104,15 @@ def _read(cars: list[_Car], framing: Framing, crop: bool) -> Iterator:
         yield framing.fit(image), label
 
 
-def load_cars(
-    source: str | Path,
-    image_size: int = 64,
-    *,
-    crop: bool = True,
-    data_dir: str | Path | None = None,
-    pretrained: PretrainedSettings | None = None,
-) -> ImageData:
-    """Reads the devkit layout, the single cars_annos.mat layout, or class folders, as on Kaggle.
-
-    Args:
-      source: The top folder.
-      image_size: The side of the square to which each car is stretched.
-      crop: Cut each image to its annotated box first.
-      data_dir: The TFDS cache.
-      pretrained: Stretch each car to its backbone's size, and ignore `image_size`.
-    """
-    framing = choose_framing(image_size, True, pretrained)
-    source = local_path(source)
+def load_annotated_cars(
+    source: Path, framing: Framing, crop: bool, data_dir: str | Path | None
+) -> ImageData | None:
+    """None if the folder has no annotation file."""
     if not source.is_dir():
         raise DataError(f"{source} is not a folder. Check --source.")
-    if not (found := _annotations(source) or (crop and _csv_annotations(source.absolute()))):
-        require(
-            not crop, f"{source} has no annotation file, so no boxes to crop to: pass --nocrop."
-        )
-        data = load_folders(
-            source, image_size, data_dir=data_dir, stretch=True, pretrained=pretrained
-        )
-        return data.regrouped(body_taxonomy(data.taxonomy.class_names))
+    found = _annotations(source) or (crop and _csv_annotations(source.absolute()))
+    if not found:
+        return None
     names, splits = found
     cars = splits["train"] + splits["test"]
     if missing := [car.path for car in cars if not car.path.is_file()]:

@@ -12,13 +12,13 @@ import numpy as np
 from fbjax.classification.datasets.cache import load_through_cache
 from fbjax.classification.datasets.image_data import ImageData
 from fbjax.classification.datasets.restricted_pickle import read_pickled_dict
-from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.array_cache import cache_folder
 from fbjax.data.framing import Framing
 from fbjax.data.records import Source, file_state
-from fbjax.errors import DataError
-from fbjax.paths import local_path
+from fbjax.inference.taxonomy import Taxonomy
 from fbjax.storage.files import cause_of
+from fbjax.system.errors import DataError
+from fbjax.system.paths import local_path
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz"
 SHA256 = "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"

@@ -4,9 +4,9 @@ import numpy as np
 import sklearn.datasets
 
 from fbjax.classification.datasets.image_data import ImageData
-from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.holding_out import hold_out
 from fbjax.data.image_set import ImageSet
+from fbjax.inference.taxonomy import Taxonomy
 
 
 def load_digits() -> ImageData:

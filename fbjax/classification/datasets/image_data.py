@@ -1,7 +1,6 @@
 """A classification data set."""
 
 import dataclasses
-import functools
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from fbjax.classification.datasets.splits import FEWEST_IMAGES
-from fbjax.classification.taxonomy import Taxonomy
 from fbjax.data.framing import Framing
-from fbjax.data.image_set import ImageSet, image_keys
+from fbjax.data.image_set import ImageSet
 from fbjax.data.pixels import PixelFormat
-from fbjax.data.series import find_series
-from fbjax.errors import DataError, some_of
-from fbjax.storage.migrations import copies_alike
+from fbjax.inference.taxonomy import Taxonomy
+from fbjax.system.errors import DataError, some_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,16 +114,13 @@ class ImageData:
                 found.append(name)
         return found
 
-    def copies_as_format(self, version: int) -> bool:
-        """Whether a run of this format version kept the same images together as copies."""
-        pool = self.undivided or self.train
-        if pool.series is None or pool.thumbnails is None or pool.files is None:
-            return True
-        keys = image_keys(pool)
-        arguments = pool.thumbnails, keys, np.zeros(len(pool)), pool.files, [None] * len(pool)
-        across = functools.partial(find_series, *arguments)
-        stages = [(x.series_numbers(), x.labels) for x in (pool, self.train)]
-        return copies_alike(version, stages, keys, across)
+    def with_series_in_fingerprint(self) -> "ImageData":
+        """Series decide the splits, so a run must not resume with others."""
+        series = (self.undivided or self.train).series_numbers()
+        if len(np.unique(series)) == len(series):
+            return self
+        digest = hashlib.sha256(self.fingerprint.encode() + series.astype("<i8").tobytes())
+        return dataclasses.replace(self, fingerprint=digest.hexdigest()[:16])
 
     def regrouped(self, taxonomy: Taxonomy) -> "ImageData":
         """The same images and classes in other groups."""

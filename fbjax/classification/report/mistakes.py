@@ -1,23 +1,22 @@
-"""What goes wrong in a run: suspect labels, confident mistakes, confusions and weak classes."""
+"""What goes wrong in a run: confident mistakes, confusions and weak classes."""
 
 import io
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from fbjax.classification.evaluate.predictions import ClassScore, class_scores, confusions
 from fbjax.classification.report.text import classes_table, confusions_table
 from fbjax.data.image_files import display_name
-from fbjax.errors import printable
+from fbjax.inference.predictions import ClassScore, class_scores, confusions
 from fbjax.report import charts
 from fbjax.report.parts import Gallery, Part, Picture, Table, Thumbnail
 from fbjax.report.saved_run import SavedRun
+from fbjax.system.errors import printable
 
-_MOST_CLASSES, _MOST_SUSPECTS = 16, 200
+_MOST_CLASSES = 16
 
 
 def answers(run: SavedRun) -> tuple[np.ndarray, np.ndarray, Sequence[str]]:
@@ -31,31 +30,15 @@ def scores_by_class(run: SavedRun) -> list[ClassScore]:
     return class_scores(*answers(run), run.samples.get("test_series", each_alone))
 
 
-def _thumbnail(pixels: np.ndarray, *lines: str) -> Thumbnail:
+def as_thumbnail(pixels: np.ndarray, *lines: str) -> Thumbnail:
+    """An image of a gallery, with these lines under it."""
     Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)
     return Thumbnail(jpeg.getvalue(), lines)
 
 
-def _boxes(run: SavedRun) -> str:
-    return ". The box is the closer look" * run.results["closer"]
-
-
-def _file_of(suspect: dict) -> str:
-    return display_name(Path(suspect["file"]).name) if suspect["file"] else f"#{suspect['index']}"
-
-
-def _suspects(run: SavedRun) -> Iterator[Part]:
-    rows, names = run.results["suspects"], run.results["class_names"]
-    shown = zip(rows, run.samples["suspect_images"], run.samples["suspect_labels"], strict=False)
-    for place, (row, images, labels) in enumerate(shown, 1):
-        own = _thumbnail(images[0], row["truth"], f"{row['name']}?", _file_of(row))
-        alike = [_thumbnail(x, names[y]) for x, y in zip(images[1:], labels[1:], strict=True)]
-        caption = f"Suspect label {place}, and the photos that are most like it"
-        yield Gallery(caption + _boxes(run) * (place == 1), [own, *alike])
-    listed = [[_file_of(row), row["truth"], row["name"]] for row in rows[:_MOST_SUSPECTS]]
-    caption = f"{len(rows):,} suspect labels, likeliest first"
-    caption += ". The rest are in results.json" * (len(listed) < len(rows))
-    yield Table(caption, ["File", "Filed as", "Looks like"], listed, folded=True)
+def note_on_boxes(run: SavedRun) -> str:
+    """For the caption of a gallery."""
+    return ". The box is the closer look" if run.results["closer"] else ""
 
 
 def _gallery(run: SavedRun) -> Gallery:
@@ -64,9 +47,9 @@ def _gallery(run: SavedRun) -> Gallery:
     for index, position in enumerate(samples["mistake_positions"]):
         answer = f"{samples['mistake_confidences'][index]:.0%} {names[found[position]]}"
         lines = [names[labels[position]], answer, *map(display_name, files[index : index + 1])]
-        thumbnails.append(_thumbnail(samples["mistake_images"][index], *lines))
+        thumbnails.append(as_thumbnail(samples["mistake_images"][index], *lines))
     caption = "The most confident mistakes: the class, then the answer"
-    return Gallery(caption + _boxes(run), thumbnails)
+    return Gallery(caption + note_on_boxes(run), thumbnails)
 
 
 def _confusion_matrix(run: SavedRun) -> Picture:
@@ -105,8 +88,6 @@ def _classes(run: SavedRun) -> Table:
 
 def parts(run: SavedRun) -> Iterator[Part]:
     """Those that the run has recorded."""
-    if "suspect_images" in run.samples:
-        yield from _suspects(run)
     if "test_answers" in run.samples:
         yield _confusion_matrix(run)
         yield _classes(run)

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from fbjax.classification.evaluate import predictions
-from fbjax.classification.evaluate.verdicts import interval
-from fbjax.classification.report import designs, mistakes
+from fbjax.classification.report import mistakes, work
 from fbjax.classification.report.text import (
     describe_lookalikes,
     describe_macs,
     describe_series,
     with_interval,
 )
-from fbjax.errors import some_of
+from fbjax.inference import predictions
+from fbjax.inference.verdicts import interval
 from fbjax.report import charts, curves
 from fbjax.report.charts import COLOURS, Line
 from fbjax.report.parts import Card, Cards, Part, Picture, Table, percent
 from fbjax.report.saved_run import SavedRun
+from fbjax.system.errors import some_of
 
 _NOTABLE_GAP = 0.02
 _PLAIN_THRESHOLD = 0.8  # Fixed, so that nothing is chosen on the test images.
@@ -57,7 +57,7 @@ def _estimates(run: SavedRun) -> list[dict[str, Any]]:
 
 def _full_macs(run: SavedRun) -> float:
     """The work of `classify` with no option."""
-    return max(designs.answer_macs(run.results)[-1], 1)
+    return max(work.answer_macs(run.results)[-1], 1)
 
 
 def _saved(run: SavedRun, macs: float) -> int:
@@ -101,7 +101,7 @@ def _chosen_exit(run: SavedRun) -> tuple[str, float, float] | None:
     """The flags of the most cautious promise, or else of a plain threshold; the work; top-1."""
     if rows := _estimates(run):
         return f"--max_drop={rows[0]['max_drop']}", rows[0]["mean_macs"], rows[0]["top1"]
-    if not (curve := designs.curve(run.results)):
+    if not (curve := work.curve(run.results)):
         return None
     at = abs(np.subtract(curve["min_confidence"], _PLAIN_THRESHOLD)).argmin()
     return f"--min_confidence={_PLAIN_THRESHOLD}", curve["mean_macs"][at], curve["top1"][at]
@@ -147,8 +147,8 @@ def _trouble(run: SavedRun) -> Card:
 def _trade_off(run: SavedRun) -> Picture:
     if not run.results["trade_off"]:
         return curves.against_cost([run], "top1", "Top-1")
-    scale, unit = (1e9, "G") if "sizes" in run.results else (1e6, "M")
-    lines = designs.trade_off_lines(run.results, scale)
+    scale, unit = (1e9, "G") if _full_macs(run) >= 5e8 else (1e6, "M")
+    lines = work.trade_off_lines(run.results, scale)
     if chosen := _chosen_exit(run):
         star = {"marker": "*", "markersize": 13, "color": COLOURS[2], "linestyle": "none"}
         lines.append(Line(chosen[0], [chosen[1] / scale], [100 * chosen[2]], star))
@@ -158,9 +158,13 @@ def _trade_off(run: SavedRun) -> Picture:
         return charts.to_picture("Accuracy against work, as the threshold to stop moves", figure)
 
 
-def parts(run: SavedRun) -> Iterator[Part]:
-    """The three questions, and then the figures behind them."""
-    yield Cards([_accuracy(run), _saving(run), _trouble(run)])
+def cards(run: SavedRun) -> Cards:
+    """The three questions that a user asks first."""
+    return Cards([_accuracy(run), _saving(run), _trouble(run)])
+
+
+def details(run: SavedRun) -> Iterator[Part]:
+    """The figures behind the cards."""
     yield from mistakes.parts(run)
     if len(run.results["macs"]) > 1:
         yield _trade_off(run)

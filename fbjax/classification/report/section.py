@@ -1,12 +1,12 @@
 """A report's tables and figures for classification runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from fbjax.classification.report import designs, overview, representations
+from fbjax.classification.report import overview, representations
 from fbjax.classification.report.text import INTERVALS, with_interval
 from fbjax.networks.registry import is_recurrent
-from fbjax.report import curves
-from fbjax.report.charts import Line, line_chart
+from fbjax.report import curves, seeds
+from fbjax.report.charts import Line
 from fbjax.report.parts import Part, Picture, Table
 from fbjax.report.saved_run import SavedRun, named_by_seed
 
@@ -35,8 +35,7 @@ def summary(run: SavedRun) -> Table:
     ]
     caption = f"{run.name}: % of the {overview.tested_on(run)}, {INTERVALS}"
     header = ["Depth" if by_depth else "Iteration", "M multiply-adds"]
-    table = Table(caption, [*header, *(_COLUMNS[key] for key in keys)], rows)
-    return designs.with_sizes(table, run) if "sizes" in results else table
+    return Table(caption, [*header, *(_COLUMNS[key] for key in keys)], rows)
 
 
 def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) -> Picture:
@@ -47,31 +46,54 @@ def against_depth(runs: Sequence[SavedRun], key: str, caption: str, label: str) 
         depths = run.results["virtual_depth"] if by_depth else range(1, len(scores) + 1)
         lines.append(Line(run.name, depths, scores))
     axis = "Depth (virtual, for feedback)" if by_depth else "Iteration"
-    return line_chart(caption, lines, axis, f"{label} (%)")
+    return seeds.chart(caption, lines, axis, f"{label} (%)")
 
 
-def _comparison(runs: Sequence[SavedRun]) -> Iterator[Part]:
+def _scores(run: SavedRun) -> dict[str, list[float]]:
+    keys = ["top1", "coarse_top1"] if run.results["groups"] else ["top1"]
+    return {f"{_COLUMNS[key]} (%)": [100 * x for x in run.results[key]] for key in keys}
+
+
+def comparison(runs: Sequence[SavedRun], table_of: Callable[[SavedRun], Table]) -> Iterator[Part]:
+    """Several runs: their scores, their curves, and what early exit would save."""
+    each_seed = named_by_seed(runs)
+    yield from seeds.tables(runs, _scores)
+    yield overview.side_by_side(each_seed)
     yield curves.against_cost(runs, "top1", "Top-1")
     # Otherwise it would be the same chart with another axis.
     costs_differ = len({tuple(run.results["macs"]) for run in runs}) > 1
     if costs_differ and all("virtual_depth" in run.results for run in runs):
         yield against_depth(runs, "top1", "Test top-1 against depth", "Top-1")
+    yield from curves.during_training(runs, "val_top1", "Top-1")
+    yield from (table_of(run)._replace(folded=len(runs) > 2) for run in each_seed)
+    if len(runs) <= 2:
+        yield from map(overview.exits_table, curves.first_of_each_name(runs))
+
+
+def papers_figures(runs: Sequence[SavedRun]) -> Iterator[Part]:
+    """Figures 6 to 8."""
+    grouped = [run for run in runs if run.results["groups"] and len(run.results["macs"]) > 1]
+    if grouped:
+        caption = "Test compliance: how often the group is right when the class is wrong"
+        yield against_depth(grouped, "compliance", caption, "Compliance")
+    shown = curves.first_of_each_name(runs)
+    yield from map(representations.neighbours, shown)
+    yield from (representations.timed_tsne(run) for run in shown if "tsne_points" in run.samples)
 
 
 def parts(runs: Sequence[SavedRun]) -> Iterator[Part]:
-    """What a user asks first, then the test figures, the paper's Figures 5 to 8 and the curves."""
-    shown, seeds = curves.first_of_each_name(runs), named_by_seed(runs)
-    if len(runs) == 1:
-        yield from overview.parts(runs[0])
+    """Accuracy by iteration and the curves, the paper's figures, and then what a user asks."""
+    if len(runs) > 1:
+        yield from comparison(runs, summary)
+        yield from papers_figures(runs)
     else:
-        yield overview.side_by_side(seeds)
-        yield from _comparison(runs)
-    yield from (summary(run)._replace(folded=len(runs) > 2) for run in seeds)
-    yield from map(overview.exits_table, shown if len(runs) <= 2 else ())
-    of_paper = [run for run in runs if "sizes" not in run.results]  # Not over a backbone.
-    if grouped := [run for run in of_paper if run.results["groups"] and run.results["macs"][1:]]:
-        caption = "Test compliance: how often the group is right when the class is wrong"
-        yield against_depth(grouped, "compliance", caption, "Compliance")
-    yield from curves.during_training(runs, "val_top1", "Top-1")
-    yield from map(representations.neighbours, shown := curves.first_of_each_name(of_paper))
-    yield from (representations.timed_tsne(run) for run in shown if "tsne_points" in run.samples)
+        (run,) = runs
+        yield summary(run)
+        if len(run.results["macs"]) > 1:
+            yield against_depth(runs, "top1", "Test top-1 by iteration", "Top-1")
+        yield from curves.during_training(runs, "val_top1", "Top-1")
+        yield from papers_figures(runs)
+        yield overview.cards(run)
+        yield from overview.details(run)
+        yield overview.exits_table(run)
+    yield from curves.skipped(runs)

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.errors import DataError, require
-from fbjax.forks import require_unforked
 from fbjax.modular.addition.problem import BLANK, Board, addition_problem, most_steps
 from fbjax.modular.trained import TrainedAgent
 from fbjax.modular.whole_numbers import LONGEST, digits_of, whole_number
 from fbjax.storage.bundles import Bundle
+from fbjax.system.errors import DataError, require
+from fbjax.system.forks import require_unforked
 
 _LONGEST_TRACE = 100
 

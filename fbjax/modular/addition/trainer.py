@@ -4,12 +4,12 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from fbjax.errors import require
 from fbjax.modular.addition.adder import Adder
 from fbjax.modular.addition.problem import addition_problem
 from fbjax.modular.settings import AgentSettings, Curriculum
 from fbjax.modular.trainer import train_agent
-from fbjax.settings import setting
+from fbjax.system.errors import require
+from fbjax.system.settings import setting
 
 _MODULES = ("mova", "movb", "add", "controller")
 

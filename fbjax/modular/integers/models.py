@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.errors import DataError, require
-from fbjax.forks import require_unforked
 from fbjax.modular.agent import AgentStep
 from fbjax.modular.integers import comparing, merging
 from fbjax.modular.trained import TrainedAgent, inner_bundle
 from fbjax.modular.whole_numbers import digits_of, whole_number, whole_numbers
 from fbjax.storage.bundles import Bundle
+from fbjax.system.errors import DataError, require
+from fbjax.system.forks import require_unforked
 
 # Numbers, and their count times the digits of the longest, which bounds the time.
 _LIMITS, _TRACE_LIMITS = (100_000, 3_000_000), (100, 1000)

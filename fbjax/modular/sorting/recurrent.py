@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from fbjax.layers.lstm import LSTMState, SequenceLSTM, zero_state
 from fbjax.modular.problem import LearnedController, LearnedOperator, Problem
 from fbjax.modular.sorting import reference, sampling
 from fbjax.modular.sorting.reference import Observation
 from fbjax.modular.sorting.settings import Lessons
 from fbjax.modular.sorting.tape import DIGITS, Tape, with_null
+from fbjax.networks.layers.lstm import LSTMState, SequenceLSTM, zero_state
 
 UNITS = 100
 LONGEST = 50

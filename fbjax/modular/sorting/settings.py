@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from fbjax.errors import require
 from fbjax.modular.settings import AgentSettings, Curriculum
 from fbjax.modular.sorting import reference
-from fbjax.settings import setting
+from fbjax.system.errors import require
+from fbjax.system.settings import setting
 
 MODULES = (*reference.OPERATORS, "controller")
 

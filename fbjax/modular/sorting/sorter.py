@@ -10,8 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from fbjax.errors import DataError, require
-from fbjax.forks import require_unforked
 from fbjax.modular.agent import Agent
 from fbjax.modular.problem import Problem
 from fbjax.modular.sorting import local, recurrent
@@ -21,6 +19,8 @@ from fbjax.modular.sorting.tape import DIGITS, Cells, Tape
 from fbjax.modular.trained import TrainedAgent
 from fbjax.modular.whole_numbers import whole_numbers
 from fbjax.storage.bundles import Bundle, DamagedError
+from fbjax.system.errors import DataError, require
+from fbjax.system.forks import require_unforked
 
 _log = logging.getLogger(__name__)
 _LONGEST_TRACE = 100

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from fbjax.errors import require
 from fbjax.modular.integers.trainer import train_integer_sorter
 from fbjax.modular.sorting.settings import SorterSettings
 from fbjax.modular.sorting.sorter import Sorter, sorting_problem
 from fbjax.modular.trainer import train_agent
 from fbjax.storage.models import load_as
+from fbjax.system.errors import require
 
 
 def train_sorter(settings: SorterSettings, workdir: str | Path) -> dict[str, Any]:

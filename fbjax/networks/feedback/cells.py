@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.nn import relu, sigmoid
 
+from fbjax.system.errors import require
+
 Memory = tuple[jax.Array, ...]
 
 
@@ -63,12 +65,22 @@ def vanilla(gates: GateValues, memory: Memory) -> Memory:
     return (jnp.tanh(gates.from_input + gates.from_hidden),)
 
 
-class Cell(NamedTuple):
-    """An update rule, with the number of sigmoid gates and of memory arrays that it uses."""
+Update = Callable[[GateValues, Memory], Memory]
 
-    update: Callable[[GateValues, Memory], Memory]
-    sigmoid_gates: int
-    memories: int
+
+class Cell(NamedTuple):
+    """How a module's gates update its memory. It has no weights.
+
+    Attributes:
+      update: Takes the gates and the memory, and returns the next memory. That is a tuple of maps,
+        of which the first is the hidden state. The gates have `sigmoid_gates`, a tuple of maps
+        before their sigmoid, and the candidate's two terms, `from_input` and `from_hidden`.
+      sigmoid_gates, memories: How many of each it uses.
+    """
+
+    update: Update
+    sigmoid_gates: int = 1
+    memories: int = 1
 
 
 CELLS = {
@@ -77,3 +89,11 @@ CELLS = {
     "ligru": Cell(light_gru, sigmoid_gates=1, memories=1),
     "rnn": Cell(vanilla, sigmoid_gates=0, memories=1),
 }
+
+
+def as_cell(cell: str | Cell | Update) -> Cell:
+    """A cell by its name, or one of a user's own. A bare function gets one gate and one memory."""
+    if isinstance(cell, str):
+        require(cell in CELLS, f"cell must be one of {', '.join(CELLS)}, not {cell!r}.")
+        return CELLS[cell]
+    return cell if isinstance(cell, Cell) else Cell(cell)

@@ -9,11 +9,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fbjax.layers.batch_norm import Iteration
-from fbjax.layers.conv_norm import ConvNorm
-from fbjax.layers.shortcut import add_shortcut
 from fbjax.networks.config import Layer, NetworkConfig
-from fbjax.networks.feedback.cells import CELLS, GateValues
+from fbjax.networks.feedback.cells import GateValues
+from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.networks.layers.conv_norm import ConvNorm
+from fbjax.networks.layers.shortcut import add_shortcut
 
 Terms = tuple[jax.Array, ...]
 
@@ -31,7 +31,7 @@ class GateStacks(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, iteration: Iteration, train: bool) -> Terms:
         """Returns one array for each sigmoid gate, then the candidate's."""
-        count = CELLS[self.config.cell].sigmoid_gates + 1
+        count = self.config.rule.sigmoid_gates + 1
         options = self.config.conv_options(self.runs)
         width, stride = self.layers[0]
         # The stacks' first layers read the same array, so they run as one convolution.
@@ -107,7 +107,7 @@ class LightGates(Gates):
         self.input = ConvNorm(width, stride=stride, **options(self.input_runs))
         self.hidden = ConvNorm(width, size=1, initial_scale=0.25, **options(runs - 1))
         self.trunk = [ConvNorm(width, **options(runs)) for _ in self.layers[1:]]
-        count = CELLS[self.config.cell].sigmoid_gates
+        count = self.config.rule.sigmoid_gates
         self.sigmoid_gates = [  # Saved models know them by these names.
             ConvNorm(width, size=1, name=f"switch_{i}", **options(runs)) for i in range(count)
         ]

@@ -7,11 +7,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fbjax.layers.batch_norm import Iteration
-from fbjax.layers.resize import resize
 from fbjax.networks.config import Layer, NetworkConfig
-from fbjax.networks.feedback.cells import CELLS, Memory
+from fbjax.networks.feedback.cells import Memory
 from fbjax.networks.feedback.gates import GATES, Terms
+from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.networks.layers.resize import resize
+from fbjax.system.errors import require
 
 
 class ModuleState(NamedTuple):
@@ -27,11 +28,16 @@ class ModuleState(NamedTuple):
 
 
 class FeedbackModule(nn.Module):
-    """Gates, a cell and the temporal skip. The attributes are those of `Gates`."""
+    """Gates, a cell and the temporal skip. It has the attributes of `Gates`, and one more.
+
+    Attributes:
+      hidden_from: The first iteration at which the hidden path runs.
+    """
 
     config: NetworkConfig
     layers: tuple[Layer, ...]
     input_runs: int
+    hidden_from: int = 1
 
     def setup(self) -> None:
         self.gates = GATES[self.config.gates](self.config, self.layers, self.input_runs)
@@ -47,7 +53,7 @@ class FeedbackModule(nn.Module):
 
         `state` is None at the first iteration. H is zero then, and its path adds nothing.
         """
-        cell, skip = CELLS[self.config.cell], self.config.skip
+        cell, skip = self.config.rule, self.config.skip
         if state is None:
             zero = jnp.zeros(terms[0].shape, jnp.float32)
             state = ModuleState((zero,) * cell.memories, (zero,) * max(skip - 1, 0))
@@ -55,10 +61,15 @@ class FeedbackModule(nn.Module):
         else:
             # The maps change size with the zoom.
             state = jax.tree.map(lambda kept: resize(kept, *terms[0].shape[1:3]), state)
-            hidden = self.gates.hidden_terms(state.memory[0], iteration - 1, train)
+            hidden = self.gates.hidden_terms(state.memory[0], iteration - self.hidden_from, train)
         chex.assert_trees_all_equal_shapes(terms, hidden)
         values = self.gates.combine(terms, hidden, iteration, train)
         memory = cell.update(jax.tree.map(lambda x: x.astype(jnp.float32), values), state.memory)
+        require(
+            isinstance(memory, tuple | list) and len(memory) == cell.memories,
+            f"The cell must return its next memory, as a tuple of {cell.memories} maps.",
+        )
+        memory = tuple(memory)
         if train:  # Or XLA sums every later iteration's gradient again, for each gate.
             memory = jax.lax.optimization_barrier(memory)
         past = (state.memory[0], *state.older)

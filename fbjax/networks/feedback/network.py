@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import jax
 
-from fbjax.errors import require
-from fbjax.layers.batch_norm import Iteration
 from fbjax.networks.config import ConfiguredNetwork, NetworkConfig
 from fbjax.networks.feedback.gates import Terms
 from fbjax.networks.feedback.module import FeedbackModule, ModuleState
 from fbjax.networks.feedback.views import view
-from fbjax.networks.protocol import Prediction
+from fbjax.networks.image_network import Prediction
+from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.networks.layers.resize import resize
 from fbjax.networks.stem_and_head import Head, Stem
+from fbjax.system.errors import require
 
 
 class FeedbackCarry(NamedTuple):
@@ -72,9 +73,11 @@ class RecurrentNetwork(ConfiguredNetwork):
 
 
 class FeedbackClassifier(RecurrentNetwork):
-    """Figure 2 of the paper."""
+    """Figure 2 of the paper. If `per_pixel`, it gives logits for every pixel of its input."""
 
     SETTINGS = (*RecurrentNetwork.SETTINGS, "head_width")
+
+    per_pixel: bool = False
 
     def setup(self) -> None:
         config = self.config
@@ -84,7 +87,7 @@ class FeedbackClassifier(RecurrentNetwork):
             FeedbackModule(config, layers, config.iterations if depth else image_runs)
             for depth, layers in enumerate(config.modules)
         ]
-        self.head = Head(config, self.outputs, config.iterations)
+        self.head = Head(config, self.outputs, config.iterations, self.per_pixel)
 
     @property
     def depths(self) -> dict[str, list[int]]:
@@ -118,4 +121,7 @@ class FeedbackClassifier(RecurrentNetwork):
             after.append(state)
 
         carry = FeedbackCarry(tuple(after), image_terms if self.config.same_input else None)
-        return carry, self.head(x, iteration, train)
+        logits, features = self.head(x, iteration, train)
+        if self.per_pixel:
+            logits = resize(logits, *images.shape[1:3])
+        return carry, Prediction(logits, features)

@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from fbjax.layers.batch_norm import Iteration
-from fbjax.layers.resize import resize
 from fbjax.networks.config import NetworkConfig
+from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.networks.layers.resize import resize
 
 
 def _mirror_at_odd(x: jax.Array, iteration: Iteration) -> jax.Array:

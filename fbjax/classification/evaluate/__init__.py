@@ -1,1 +1,0 @@
-"""Scoring and calibrating a classifier, whatever trained it."""

@@ -1,1 +1,0 @@
-"""A classifier as ONNX files, and what runs them without JAX."""

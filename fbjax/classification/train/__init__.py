@@ -1,1 +1,0 @@
-"""Fitting a classifier: from scratch, or over a pretrained backbone."""

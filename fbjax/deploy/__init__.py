@@ -1,0 +1,1 @@
+"""ONNX graphs, int8, OpenVINO and the export's files. They need the extra `photos` or `onnx`."""

@@ -1,0 +1,1 @@
+"""Running a trained classifier: its runtime, early exit, and the answers."""

@@ -1,0 +1,8 @@
+"""Every family of backbones, by its name in saved models. A new one is a row here."""
+
+from typing import Any
+
+from fbjax.photos.backbones.resnet import ResNetConfig
+from fbjax.photos.backbones.vit import ViTConfig
+
+FAMILIES: dict[str, Any] = {ViTConfig.KIND: ViTConfig, ResNetConfig.KIND: ResNetConfig}

@@ -1,0 +1,1 @@
+"""A user's own data: folders, label files and series."""

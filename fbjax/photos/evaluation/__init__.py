@@ -1,0 +1,1 @@
+"""Scoring and calibrating a trained model on new photos."""

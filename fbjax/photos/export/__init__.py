@@ -1,0 +1,1 @@
+"""Exporting a classifier, and the script that runs the export."""

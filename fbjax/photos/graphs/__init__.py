@@ -1,0 +1,1 @@
+"""Models over a backbone as ONNX graphs, for OpenVINO and for the export."""

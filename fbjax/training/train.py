@@ -1,0 +1,216 @@
+"""`fbjax.train`: any step network, batches, loss and optimiser."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+
+from fbjax.data.padding import take_rows
+from fbjax.networks import protocol
+from fbjax.networks.cost import count_parameters
+from fbjax.networks.own_network import as_step_network, describe
+from fbjax.networks.protocol import StepNetwork, Variables
+from fbjax.report import own_task
+from fbjax.storage.arrays import checksum, flatten_by_name, unflatten_like
+from fbjax.storage.models import load_as
+from fbjax.system import runtime
+from fbjax.system.errors import DataError, require
+from fbjax.system.paths import local_path
+from fbjax.training import sharding
+from fbjax.training.probes import probe_loss, probe_optimizer
+from fbjax.training.run_settings import RunSettings
+from fbjax.training.supervised import Supervised, on_all_devices
+from fbjax.training.task import DataRecord
+from fbjax.training.trained_network import TrainedNetwork, count_rows
+from fbjax.training.update import Loss, at_iteration, summed
+from fbjax.training.workflow import run_task
+
+_log = logging.getLogger(__name__)
+Batch = tuple[Any, Any]
+Measure = Callable[[Any, Any], Mapping[str, Any]]
+_POINTS_OF_A_CURVE = 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Settings(RunSettings):
+    TASK = "network"
+
+
+class _Fitted(NamedTuple):
+    model: TrainedNetwork
+    results: dict[str, Any]
+
+    def score(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.results, {}
+
+
+def _as_batch(given: Any, what: str) -> Batch:
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise DataError(f"{what} must be a pair, the inputs and the targets.")
+    count_rows(given, what)
+    inputs, targets = jax.tree.map(np.asarray, tuple(given))
+    return inputs, targets
+
+
+def _local_part(batches: Callable[[int], Batch], step: int) -> Batch:
+    batch = _as_batch(batches(step), f"batches({step})")
+    count = count_rows(batch, "A batch")
+    sharding.require_divisible(count)
+    if jax.process_count() == 1:
+        return batch
+    return take_rows(batch, sharding.local_shard(np.arange(count)))
+
+
+def _fingerprint(batches: Callable[[int], Batch], first: Batch) -> str:
+    """Of the first batch, if that is the same at every call."""
+    if checksum(_as_batch(batches(0), "batches(0)")) == checksum(first):
+        return checksum(first)
+    _log.warning(
+        "Warning: batches(0) gave two different batches, so a resumed run will not repeat an "
+        "unbroken one. Draw each batch with a generator that is seeded by the step."
+    )
+    return ""
+
+
+def _validator(
+    network: StepNetwork, validation: Batch, loss: Loss, metrics: Measure | None, batch_size: int
+) -> Callable[[Variables], dict[str, list[float]]]:
+    """Each figure is of all the validation data at once, so it need not be a mean."""
+    inputs, targets = _as_batch(validation, "validation")
+    predict = on_all_devices(functools.partial(protocol.predict, network), batch_size)
+
+    def validate(variables: Variables) -> dict[str, list[float]]:
+        count = count_rows(inputs, "validation")
+        stacked = predict(variables, functools.partial(take_rows, inputs), count)
+        figures: dict[str, list[float]] = {}
+        for t in range(network.iterations):
+            outputs = jax.device_put(at_iteration(stacked, t))
+            found = metrics(outputs, targets) if metrics else {}
+            require(
+                isinstance(found, Mapping) and all(np.ndim(x) == 0 for x in found.values()),
+                "metrics must return a dict of scalars, such as {'accuracy': right.mean()}.",
+            )
+            for name, value in {"loss": loss(outputs, jax.device_put(targets), t), **found}.items():
+                figures.setdefault(f"val_{name}", []).append(float(value))
+        return figures
+
+    return validate
+
+
+def train(
+    network: nn.Module,
+    batches: Callable[[int], Batch],
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    workdir: str | Path,
+    *,
+    steps: int,
+    validation: Batch | None = None,
+    metrics: Measure | None = None,
+    variables: Variables | None = None,
+    seed: int = 0,
+    log_every: int | None = None,
+    checkpoint_every: int = 200,
+) -> TrainedNetwork:
+    """Trains any step network on every device, fills `workdir`, and returns the model.
+
+    The same call again resumes a stopped run exactly, and returns a finished run's model.
+
+    Args:
+      network: A `FeedbackNetwork`, whose outputs are its logits. Or a Flax module with an attribute
+        `iterations`, whose call takes one step:
+        `carry, outputs = network(carry, inputs, iteration, train)`. The carry is None at first.
+      batches: Gives `(inputs, targets)` for a step, and the same ones each time that it is asked.
+        Each is an array or a pytree of them, with the batch as its first axis. Every host gives
+        the whole batch, whose size the number of devices must divide.
+      loss: `loss(outputs, targets, iteration)` gives one iteration's scalar. Training minimises the
+        sum over the iterations, which count from 0.
+      optimizer: Any of optax's.
+      steps: How many updates to make.
+      validation: `(inputs, targets)` to score as training goes.
+      metrics: `metrics(outputs, targets)` gives a dict of scalars for one iteration's outputs on
+        all of `validation`.
+      variables: Those to start from, such as another model's. By default they are new.
+      seed: For the first weights, and for any dropout.
+      log_every: Steps between the points of the curves. By default a twentieth of the run, and at
+        most 200.
+      checkpoint_every: Steps between checkpoints.
+    """
+    require(steps >= 1, f"steps must be at least 1, not {steps}.")
+    require(callable(batches), "batches must be a function from a step's number to its batch.")
+    require(validation is not None or not metrics, "metrics need `validation` to be measured on.")
+    if log_every is None:
+        log_every = int(np.clip(steps // _POINTS_OF_A_CURVE, 1, 200))
+    settings = _Settings(
+        seed=seed, steps=steps, log_every=log_every, checkpoint_every=checkpoint_every
+    )
+    stepped = as_step_network(network)
+    first = inputs, targets = _as_batch(batches(0), "batches(0)")
+    size = count_rows(first, "A batch")
+    sharding.require_divisible(size)
+
+    initialize = functools.partial(protocol.initialize, stepped)
+    shapes = jax.eval_shape(initialize, inputs, jax.random.key(0))
+    description = describe(network, stepped, shapes, inputs)
+    outputs = jax.eval_shape(
+        lambda *x: at_iteration(protocol.predict(stepped, *x), 0), shapes, inputs
+    )
+    fingerprint = _fingerprint(batches, first)
+    if variables is not None:
+        variables = unflatten_like(shapes, flatten_by_name(variables), "`variables`")
+        fingerprint += f"+{checksum(variables)}"
+    record = DataRecord(
+        fingerprint=fingerprint,
+        settings={"network": description},
+        probes={
+            "loss": probe_loss(loss, outputs, targets, stepped.iterations),
+            "optimizer": probe_optimizer(optimizer, shapes["params"], steps),
+        },
+    )
+    validate: Callable[[Variables], dict[str, Any]] = lambda _: {}  # noqa: E731
+    if validation is not None:
+        validate = _validator(stepped, validation, loss, metrics, size)
+    example = None
+    if isinstance(inputs, np.ndarray):
+        example = {"shape": inputs.shape[1:], "dtype": inputs.dtype.name}
+
+    def fitted(trained: Variables) -> _Fitted:
+        model = TrainedNetwork(network, jax.device_get(trained), example)
+        return _Fitted(model, {**validate(trained), "parameters": count_parameters(trained)})
+
+    task = Supervised(
+        settings=settings,
+        steps=steps,
+        record=record,
+        headline=("loss",) if validation is None else ("loss", "val_loss"),
+        network=stepped,
+        initial_variables=lambda key: variables or runtime.jit_once(initialize)(inputs, key),
+        batch=functools.partial(_local_part, batches),
+        loss=summed(loss),
+        optimizer=optimizer,
+        validate=validate,
+        fitted=fitted,
+        open_model=lambda folder: load_as(TrainedNetwork, folder, network),
+    )
+    run_task(task, workdir, own_task)
+    return _on_every_host(task, local_path(workdir), network, shapes, example)
+
+
+def _on_every_host(
+    task: Supervised, folder: Path, network: nn.Module, shapes: Variables, example: Any
+) -> TrainedNetwork:
+    """The run's model. Only the first host need have its folder."""
+    model: Any = sharding.on_primary(task.load_model, folder)
+    if jax.process_count() == 1:
+        return model
+    variables = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    if model:
+        variables = unflatten_like(shapes, flatten_by_name(model.variables), folder)
+    return TrainedNetwork(network, jax.device_get(sharding.arrays_of_primary(variables)), example)

@@ -1,0 +1,118 @@
+"""What `fbjax.train` returns: a user's network with its trained variables."""
+
+import functools
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax import traverse_util
+
+from fbjax.data.padding import take_rows
+from fbjax.networks import protocol
+from fbjax.networks.own_network import as_step_network, warn_if_changed
+from fbjax.networks.protocol import Variables
+from fbjax.storage.arrays import checksum, flatten_by_name
+from fbjax.storage.bundles import Bundle, write_model
+from fbjax.system import runtime
+from fbjax.system.errors import DataError, require
+from fbjax.system.forks import require_unforked
+
+_AT_ONCE = 256  # Inputs, so that memory does not grow with their number.
+_SAMPLE = "sample_outputs"
+
+
+def count_rows(tree: Any, what: str) -> int:
+    """The length of the first axis, which all the arrays of a batch must share."""
+    shapes = [list(np.shape(x)) for x in jax.tree.leaves(tree)]
+    lengths = {shape[0] if shape else 0 for shape in shapes}
+    if len(lengths) != 1 or 0 in lengths:
+        raise DataError(
+            f"{what} must be arrays that share a first axis, the batch. Their shapes are "
+            f"{shapes[:8]}."
+        )
+    return lengths.pop()
+
+
+class TrainedNetwork:
+    """Made by `fbjax.train`, and by `fbjax.load` from what that saved.
+
+    Attributes:
+      network: The Flax module.
+      variables: Its trained variables, for its `apply`.
+    """
+
+    KIND: ClassVar[str] = "trained network"
+    network: nn.Module
+    variables: Variables
+
+    def __init__(self, network: nn.Module, variables: Variables, example: dict[str, Any] | None):
+        """`example` has the shape and the type of one input, if that is a single array."""
+        self.network, self.variables, self._example = network, variables, example
+        self._steps = as_step_network(network)
+        predict = functools.partial(protocol.predict, self._steps)
+        self._predict = runtime.tuned_jit(predict, static_argnums=2)
+        self._fits = False
+
+    @property
+    def weights_checksum(self) -> str:
+        """Identifies the variables."""
+        return checksum(self.variables)
+
+    def _require_fit(self, inputs: Any) -> None:
+        initialize = functools.partial(protocol.initialize, self._steps)
+        wanted = flatten_by_name(jax.eval_shape(initialize, inputs, jax.random.key(0)))
+        saved = flatten_by_name(self.variables)
+        for name in (name for name in wanted | saved if name.startswith("params.")):
+            there, here = (list(x[name].shape) if name in x else "absent" for x in (saved, wanted))
+            require(
+                there == here,
+                f"{name} was {there} in training, and is {here} for this network and these inputs. "
+                "Pass the network that was trained, and inputs like its own.",
+            )
+        self._fits = True
+
+    def predict(self, inputs: Any, iterations: int | None = None) -> Any:
+        """The outputs for a batch, as NumPy arrays [T, N, ...] in the network's own structure.
+
+        Args:
+          iterations: T, by default as many as were trained.
+        """
+        require_unforked()
+        require(iterations is None or iterations >= 1, f"iterations cannot be {iterations}.")
+        count, parts = count_rows(inputs, "The inputs"), []
+        for start in range(0, count, _AT_ONCE):
+            part = take_rows(inputs, slice(start, start + _AT_ONCE))
+            if not self._fits:
+                self._require_fit(part)
+            parts.append(self._predict(self.variables, part, iterations))
+        return jax.tree.map(lambda *each: np.concatenate(each, axis=1), *parts)
+
+    def _sample_outputs(self, example: dict[str, Any]) -> np.ndarray:
+        """The first iteration's, for one fixed input. Variables cannot show that code changed."""
+        inputs = np.random.RandomState(0).rand(1, *example["shape"]).astype(example["dtype"])
+        outputs = jax.tree.leaves(self.predict(inputs, 1))
+        return np.concatenate([x[0].ravel()[:256] for x in outputs], dtype=np.float32)
+
+    def save(self, folder: str | Path) -> None:
+        """Writes a folder for `fbjax.load`. It replaces a saved model there, and nothing else."""
+        arrays = flatten_by_name(self.variables)
+        if self._example:
+            arrays[_SAMPLE] = self._sample_outputs(self._example)
+        write_model(folder, Bundle({"kind": self.KIND, "example": self._example}, arrays))
+
+    @classmethod
+    def _restore(cls, bundle: Bundle, folder: Path, network: nn.Module | None) -> Self:
+        require(
+            network is not None,
+            f"{folder} was trained by fbjax.train, and holds no code. Open it in Python, with "
+            "fbjax.load(folder, network=...).",
+        )
+        assert network is not None
+        arrays, example = dict(bundle.arrays), bundle.description["example"]
+        sample = arrays.pop(_SAMPLE, None)
+        model = cls(network, traverse_util.unflatten_dict(arrays, sep="."), example)
+        if example:
+            warn_if_changed(sample, model._sample_outputs(example), folder)
+        return model
