@@ -21,6 +21,7 @@ from fbjax.networks.feedback.network import FeedbackClassifier
 from fbjax.networks.feedback.unrolled import FeedbackNetwork
 from fbjax.networks.layers.batch_norm import Iteration
 from fbjax.networks.protocol import Carry, StepNetwork, Variables, predict
+from fbjax.storage.arrays import checksum
 from fbjax.system.errors import SettingsError, require
 
 _log = logging.getLogger(__name__)
@@ -93,18 +94,29 @@ def as_step_network(module: Any) -> StepNetwork:
     return _OwnSteps(module)
 
 
-def _scalars(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """Every number and string within a value. Other objects have no lasting text."""
-    if isinstance(value, numbers.Number | str):
-        yield name, str(value)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+def _attributes(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Everything within a value that holds nothing else."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         flax_fields = ("parent", "name") if isinstance(value, nn.Module) else ()
         for field in dataclasses.fields(value):
             if field.name not in flax_fields:
-                yield from _scalars(f"{name}.{field.name}", getattr(value, field.name))
+                yield from _attributes(f"{name}.{field.name}", getattr(value, field.name))
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _scalars(f"{name}.{key}", item)
+            yield from _attributes(f"{name}.{key}", item)
+    else:
+        yield name, value
+
+
+def describe_objects(module: nn.Module) -> dict[str, str]:
+    """Its attributes that are functions or types, by their names, and arrays, by a checksum."""
+    found = {}
+    for name, value in _attributes("network", module):
+        if isinstance(value, np.ndarray | jax.Array):
+            found[name] = checksum([value])
+        elif hasattr(value, "__name__"):
+            found[name] = value.__name__
+    return found
 
 
 def describe(
@@ -122,9 +134,10 @@ def describe(
     for name, collection in shapes.items():
         if any(isinstance(x, tuple) for x in flatten_dict(collection).values()):
             _log.warning("Warning: training does not use what the network sows in %r.", name)
+    attributes = _attributes("network", module)
     return {
         "network": KIND,
-        **dict(_scalars("network", module)),
+        **{name: str(x) for name, x in attributes if isinstance(x, numbers.Number | str)},
         "network.iterations": str(network.iterations),
         "network.parameters": str(count_parameters(shapes)),
     }

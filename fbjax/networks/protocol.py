@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from fbjax.networks.layers.batch_norm import Iteration
+from fbjax.system.errors import SettingsError
 
 Carry = Any
 Variables = dict[str, Any]
@@ -92,6 +93,9 @@ class StepNetwork(nn.Module):
                 unroll=len(scanned) if len(iterations) <= _UNROLL_UP_TO else 1,
             )(self, carry, jnp.arange(scanned.start, scanned.stop) + offset)
             stacks.append(later)
+        shapes = [jax.tree.map(lambda x: list(x.shape[1:]), stack) for stack in stacks]
+        if any(shape != shapes[0] for shape in shapes):
+            raise SettingsError(f"The outputs must have one shape at every iteration: {shapes}.")
         return carry, jax.tree.map(lambda *each: jnp.concatenate(each), *stacks)
 
 

@@ -15,7 +15,7 @@ import optax
 from fbjax.data.padding import take_rows
 from fbjax.networks import protocol
 from fbjax.networks.cost import count_parameters
-from fbjax.networks.own_network import as_step_network, describe
+from fbjax.networks.own_network import as_step_network, describe, describe_objects
 from fbjax.networks.protocol import StepNetwork, Variables
 from fbjax.report import own_task
 from fbjax.storage.arrays import checksum, flatten_by_name, unflatten_like
@@ -24,11 +24,16 @@ from fbjax.system import runtime
 from fbjax.system.errors import DataError, require
 from fbjax.system.paths import local_path
 from fbjax.training import sharding
-from fbjax.training.probes import probe_loss, probe_optimizer
+from fbjax.training.probes import pattern, probe_loss, probe_optimizer
 from fbjax.training.run_settings import RunSettings
 from fbjax.training.supervised import Supervised, on_all_devices
 from fbjax.training.task import DataRecord
-from fbjax.training.trained_network import TrainedNetwork, count_rows
+from fbjax.training.trained_network import (
+    TrainedNetwork,
+    count_rows,
+    describe_input,
+    initial_variables,
+)
 from fbjax.training.update import Loss, at_iteration, summed
 from fbjax.training.workflow import run_task
 
@@ -79,11 +84,23 @@ def _fingerprint(batches: Callable[[int], Batch], first: Batch) -> str:
     return ""
 
 
+def _names_of(metrics: Measure, outputs: Any, validation: Batch) -> list[str]:
+    """Tries them on made-up outputs, so that a mistake in them shows before training."""
+    count = count_rows(validation, "validation")
+    shapes = jax.tree.map(lambda x: x.update(shape=(count, *x.shape[1:])), outputs)
+    found = metrics(pattern(shapes), validation[1])
+    require(
+        isinstance(found, Mapping) and all(np.ndim(x) == 0 for x in found.values()),
+        "metrics must return a dict of scalars, such as {'accuracy': right.mean()}.",
+    )
+    return sorted(found)
+
+
 def _validator(
     network: StepNetwork, validation: Batch, loss: Loss, metrics: Measure | None, batch_size: int
 ) -> Callable[[Variables], dict[str, list[float]]]:
     """Each figure is of all the validation data at once, so it need not be a mean."""
-    inputs, targets = _as_batch(validation, "validation")
+    inputs, targets = validation
     predict = on_all_devices(functools.partial(protocol.predict, network), batch_size)
 
     def validate(variables: Variables) -> dict[str, list[float]]:
@@ -93,10 +110,6 @@ def _validator(
         for t in range(network.iterations):
             outputs = jax.device_put(at_iteration(stacked, t))
             found = metrics(outputs, targets) if metrics else {}
-            require(
-                isinstance(found, Mapping) and all(np.ndim(x) == 0 for x in found.values()),
-                "metrics must return a dict of scalars, such as {'accuracy': right.mean()}.",
-            )
             for name, value in {"loss": loss(outputs, jax.device_put(targets), t), **found}.items():
                 figures.setdefault(f"val_{name}", []).append(float(value))
         return figures
@@ -156,30 +169,32 @@ def train(
     size = count_rows(first, "A batch")
     sharding.require_divisible(size)
 
-    initialize = functools.partial(protocol.initialize, stepped)
+    initialize = functools.partial(initial_variables, stepped)
     shapes = jax.eval_shape(initialize, inputs, jax.random.key(0))
-    description = describe(network, stepped, shapes, inputs)
+    description = describe(network, stepped, shapes, inputs) | describe_objects(network)
     outputs = jax.eval_shape(
         lambda *x: at_iteration(protocol.predict(stepped, *x), 0), shapes, inputs
     )
     fingerprint = _fingerprint(batches, first)
     if variables is not None:
-        variables = unflatten_like(shapes, flatten_by_name(variables), "`variables`")
+        variables = unflatten_like(shapes, flatten_by_name(nn.unbox(variables)), "`variables`")
         fingerprint += f"+{checksum(variables)}"
+    validate: Callable[[Variables], dict[str, Any]] = lambda _: {}  # noqa: E731
+    scoring: dict[str, Any] = {"validation": None, "metrics": []}
+    if validation is not None:
+        validation = _as_batch(validation, "validation")
+        validate = _validator(stepped, validation, loss, metrics, size)
+        names = _names_of(metrics, outputs, validation) if metrics else []
+        scoring = {"validation": checksum(validation), "metrics": names}
     record = DataRecord(
         fingerprint=fingerprint,
-        settings={"network": description},
+        settings={"network": description, **scoring},
         probes={
             "loss": probe_loss(loss, outputs, targets, stepped.iterations),
             "optimizer": probe_optimizer(optimizer, shapes["params"], steps),
         },
     )
-    validate: Callable[[Variables], dict[str, Any]] = lambda _: {}  # noqa: E731
-    if validation is not None:
-        validate = _validator(stepped, validation, loss, metrics, size)
-    example = None
-    if isinstance(inputs, np.ndarray):
-        example = {"shape": inputs.shape[1:], "dtype": inputs.dtype.name}
+    example = describe_input(inputs)
 
     def fitted(trained: Variables) -> _Fitted:
         model = TrainedNetwork(network, jax.device_get(trained), example)

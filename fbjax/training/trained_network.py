@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
+from flax.errors import ScopeParamNotFoundError, ScopeVariableNotFoundError
 
 from fbjax.data.padding import take_rows
 from fbjax.networks import protocol
@@ -16,7 +17,7 @@ from fbjax.networks.protocol import Variables
 from fbjax.storage.arrays import checksum, flatten_by_name
 from fbjax.storage.bundles import Bundle, write_model
 from fbjax.system import runtime
-from fbjax.system.errors import DataError, require
+from fbjax.system.errors import DataError, SettingsError, require
 from fbjax.system.forks import require_unforked
 
 _AT_ONCE = 256  # Inputs, so that memory does not grow with their number.
@@ -35,6 +36,21 @@ def count_rows(tree: Any, what: str) -> int:
     return lengths.pop()
 
 
+def initial_variables(network: protocol.StepNetwork, inputs: Any, key: jax.Array) -> Variables:
+    """As plain arrays. Every device holds them whole, so notes on partitioning are dropped."""
+    return nn.unbox(protocol.initialize(network, inputs, key))
+
+
+def describe_input(inputs: Any) -> dict[str, Any] | None:
+    """Enough to make up one like them, if they are a single array."""
+    if not isinstance(inputs, np.ndarray):
+        return None
+    low, high = 0, 1
+    if np.issubdtype(inputs.dtype, np.integer):
+        low, high = int(inputs.min()), int(inputs.max())
+    return {"shape": inputs.shape[1:], "dtype": inputs.dtype.name, "range": [low, high]}
+
+
 class TrainedNetwork:
     """Made by `fbjax.train`, and by `fbjax.load` from what that saved.
 
@@ -48,7 +64,7 @@ class TrainedNetwork:
     variables: Variables
 
     def __init__(self, network: nn.Module, variables: Variables, example: dict[str, Any] | None):
-        """`example` has the shape and the type of one input, if that is a single array."""
+        """`example` is from `describe_input`."""
         self.network, self.variables, self._example = network, variables, example
         self._steps = as_step_network(network)
         predict = functools.partial(protocol.predict, self._steps)
@@ -61,7 +77,7 @@ class TrainedNetwork:
         return checksum(self.variables)
 
     def _require_fit(self, inputs: Any) -> None:
-        initialize = functools.partial(protocol.initialize, self._steps)
+        initialize = functools.partial(initial_variables, self._steps)
         wanted = flatten_by_name(jax.eval_shape(initialize, inputs, jax.random.key(0)))
         saved = flatten_by_name(self.variables)
         for name in (name for name in wanted | saved if name.startswith("params.")):
@@ -86,13 +102,20 @@ class TrainedNetwork:
             part = take_rows(inputs, slice(start, start + _AT_ONCE))
             if not self._fits:
                 self._require_fit(part)
-            parts.append(self._predict(self.variables, part, iterations))
+            try:
+                parts.append(self._predict(self.variables, part, iterations))
+            except (ScopeParamNotFoundError, ScopeVariableNotFoundError) as error:
+                raise SettingsError(
+                    f"The network has a layer that was not trained: {error.args[0]} To run more "
+                    "iterations than were trained, let them reuse the last one's layers."
+                ) from None
         return jax.tree.map(lambda *each: np.concatenate(each, axis=1), *parts)
 
     def _sample_outputs(self, example: dict[str, Any]) -> np.ndarray:
-        """The first iteration's, for one fixed input. Variables cannot show that code changed."""
-        inputs = np.random.RandomState(0).rand(1, *example["shape"]).astype(example["dtype"])
-        outputs = jax.tree.leaves(self.predict(inputs, 1))
+        """The first iteration's, for fixed inputs. Variables cannot show that code changed."""
+        low, high = example["range"]
+        inputs = np.random.RandomState(0).uniform(low, high, (2, *example["shape"]))
+        outputs = jax.tree.leaves(self.predict(inputs.astype(example["dtype"]), 1))
         return np.concatenate([x[0].ravel()[:256] for x in outputs], dtype=np.float32)
 
     def save(self, folder: str | Path) -> None:
@@ -100,7 +123,12 @@ class TrainedNetwork:
         arrays = flatten_by_name(self.variables)
         if self._example:
             arrays[_SAMPLE] = self._sample_outputs(self._example)
-        write_model(folder, Bundle({"kind": self.KIND, "example": self._example}, arrays))
+        paths = [  # An array's name cannot be split into its path, if a layer's name has a dot.
+            [jax.tree_util.keystr((key,), simple=True) for key in path]
+            for path, _ in jax.tree.leaves_with_path(self.variables)
+        ]
+        description = {"kind": self.KIND, "example": self._example, "paths": paths}
+        write_model(folder, Bundle(description, arrays))
 
     @classmethod
     def _restore(cls, bundle: Bundle, folder: Path, network: nn.Module | None) -> Self:
@@ -110,9 +138,9 @@ class TrainedNetwork:
             "fbjax.load(folder, network=...).",
         )
         assert network is not None
-        arrays, example = dict(bundle.arrays), bundle.description["example"]
-        sample = arrays.pop(_SAMPLE, None)
-        model = cls(network, traverse_util.unflatten_dict(arrays, sep="."), example)
+        arrays, example = bundle.arrays, bundle.description["example"]
+        by_path = {tuple(path): arrays[".".join(path)] for path in bundle.description["paths"]}
+        model = cls(network, traverse_util.unflatten_dict(by_path), example)
         if example:
-            warn_if_changed(sample, model._sample_outputs(example), folder)
+            warn_if_changed(arrays[_SAMPLE], model._sample_outputs(example), folder)
         return model

@@ -21,7 +21,7 @@ def test_adapters_teach_the_first_pass_and_survive_a_stop(home, model, tmp_path,
     changes |= {"steps": 60, "log_every": 20, "learning_rate": 0.02}
     changes |= {"augmentation": fbjax.Augmentation(crop_padding=0)}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(PretrainedClassification, "_fit_look", lambda *_: 1 / 0)
+        patch.setattr(PretrainedClassification, "_choose_looks", lambda *_: 1 / 0)
         train(home, tmp_path / "run", **changes)
     results, tuned = train(home, tmp_path / "run", **changes), fbjax.load(tmp_path / "run")
     first, *_, last = json.loads((tmp_path / "run/history.json").read_text())["rows"]

@@ -12,6 +12,7 @@ import optax
 import pytest
 
 import fbjax
+from fbjax.training import probes
 from tests import own_tasks
 from tests.own_tasks import Smoother, batches, train
 
@@ -71,8 +72,9 @@ def test_it_learns_and_reports_figures_of_all_the_validation_data(run):
 
 def test_a_finished_run_gives_its_model_back_and_an_edited_script_does_not(run, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
+    same = {"validation": VALIDATION, "metrics": largest_error}
     chex.assert_trees_all_equal(
-        train(folder).variables, fbjax.load(run, network=Smoother()).variables
+        train(folder, **same).variables, fbjax.load(run, network=Smoother()).variables
     )
     falling = optax.piecewise_constant_schedule(0.02, {40: 0.1})
     for cause, change in [
@@ -81,9 +83,75 @@ def test_a_finished_run_gives_its_model_back_and_an_edited_script_does_not(run, 
         ("another optimizer", {"optimizer": optax.adam(falling)}),
         ("other data", {"batches": lambda step: batches(step + 1)}),
         ("network.features is 6, not 4", {"network": Smoother(4)}),
+        ("validation is", {"validation": batches(7)}),
+        ("metrics is", {"metrics": None}),
     ]:
         with pytest.raises(fbjax.StorageError, match=cause):
-            train(folder, **change)
+            train(folder, **same | change)
+
+
+def warming_up(steps):
+    return optax.adam(optax.linear_schedule(0, 1e-3, steps))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        (optax.MultiSteps(optax.adam(1e-3), 16), optax.MultiSteps(optax.sgd(0.5), 16)),
+        (optax.adam(1e-3), optax.chain(optax.clip_by_global_norm(1), optax.adam(1e-3))),
+        (optax.adam(1e-3), optax.adamw(1e-3)),
+        (warming_up(10), warming_up(100)),
+    ],
+    ids=["accumulation", "clipping", "decay", "warm-up"],
+)
+def test_an_ordinary_change_to_the_optimizer_is_noticed(pair):
+    old, new = ({"it": probes.probe_optimizer(x, {"w": np.ones(9, "f")}, 1000)} for x in pair)
+    assert probes.changed_probes(old, new) and not probes.changed_probes(old, old)
+
+
+def test_an_ordinary_change_to_the_loss_is_noticed():
+    outputs = {"a": np.ones((128, 10), "f"), "b": np.ones((128, 10), "f"), "n": np.ones(128, "i")}
+
+    def probe(head, smoothing):
+        def loss(outputs, targets, iteration):
+            targets = optax.smooth_labels(targets, smoothing)
+            return optax.softmax_cross_entropy(outputs[head], targets).mean()
+
+        return {"it": probes.probe_loss(loss, outputs, np.eye(10)[np.arange(128) % 10], 2)}
+
+    assert probes.changed_probes(probe("a", 0), probe("a", 0.1))
+    assert probes.changed_probes(probe("a", 0), probe("b", 0))
+
+
+class Unusual(nn.Module):
+    activation: object = nn.relu
+    scale: float = 255
+    iterations: int = 2
+
+    @nn.compact
+    def __call__(self, carry, x, iteration, train):
+        partitioned = nn.with_partitioning(nn.initializers.lecun_normal(), (None, "model"))
+        x = nn.Dense(4, kernel_init=partitioned, name="block.0")(x / self.scale)
+        return carry, nn.Dense(1, name=f"head{iteration}")(self.activation(x)).squeeze()
+
+
+def test_unusual_layers_are_saved_and_changes_to_them_noticed(tmp_path, caplog):
+    x = np.arange(0, 240, 20, np.uint8).reshape(4, 3)
+    task = {"batches": lambda _: (x, np.ones(4)), "steps": 2}
+    model = train(tmp_path, network=Unusual(), **task)
+    assert model.predict(x).shape == (2, 4) and not caplog.text
+    with pytest.raises(fbjax.SettingsError, match=r"not trained.*head2"):
+        model.predict(x, iterations=3)
+    with pytest.raises(fbjax.StorageError, match="activation is relu, not tanh"):
+        train(tmp_path, network=Unusual(nn.tanh), **task)
+    fbjax.load(tmp_path, network=Unusual(scale=1))
+    assert "answers differently" in caplog.text
+
+
+class Growing(Smoother):
+    def __call__(self, carry, maps, iteration, train):
+        carry, outputs = super().__call__(carry, maps, iteration, train)
+        return carry, outputs[:, : iteration + 1]
 
 
 def test_loading_needs_the_network_that_was_trained(run, caplog):
@@ -170,6 +238,7 @@ def test_a_feedback_network_trains_as_it_is_with_a_cell_of_ones_own(tmp_path):
         ({"network": nn.Dense(1)}, "`iterations`"),
         ({"metrics": largest_error}, "need `validation`"),
         ({"metrics": lambda x, y: 1.0, "validation": VALIDATION}, "dict of scalars"),
+        ({"network": Growing()}, "one shape at every iteration"),
         ({"steps": 0}, "at least 1"),
     ],
 )
