@@ -7,13 +7,19 @@ import pytest
 
 import fbjax
 from fbjax.storage.bundles import read_json
-from tests import tiny
+from tests import own_tasks, tiny
 from tests.processes import finish, start
 
 LAYOUTS = ("one device", "eight devices", "two hosts")
 # On a TPU pod, the devices are not in the order of their hosts.
 REVERSED_DEVICES = "import jax; jax.devices = lambda *a, f=jax.devices: f(*a)[::-1]"
 COMMAND = "from experiments import images; images.run(images.main)"
+
+
+def free_address():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{free.getsockname()[1]}"
 
 
 def train(layout, source, workdir, status=0, first="pass"):
@@ -23,9 +29,7 @@ def train(layout, source, workdir, status=0, first="pass"):
     if layout != "two hosts":
         devices = "8" if layout == "eight devices" else "1"
         return finish(start(*arguments, f"--workdir={workdir}", JAX_NUM_CPU_DEVICES=devices))[1]
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        shared = (f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--hosts=2")
+    shared = (f"--coordinator={free_address()}", "--hosts=2")
     folders = (workdir, workdir.with_name("second host"))
     both = [start(*arguments, *shared, f"--host={i}", f"--workdir={folders[i]}") for i in (0, 1)]
     try:
@@ -67,3 +71,21 @@ def test_every_layout_trains_alike_and_resumes_another(tmp_path):
     runs = [tmp_path / f"{prefix}{layout}" for layout in LAYOUTS for prefix in ("", "resumed on ")]
     chex.assert_trees_all_close(*(fbjax.load(run).variables for run in runs), atol=1e-4)
     assert len({tuple(read_json(x / "results.json")["top1"]) for x in runs}) == 1
+
+
+OWN_TASK = """
+import sys, jax
+jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]))
+from tests import own_tasks
+model = own_tasks.train(sys.argv[3], steps=8, validation=own_tasks.batches(99, size=11))
+print(model.predict(own_tasks.batches(98)[0]).std())
+"""
+
+
+@pytest.mark.slow
+def test_a_users_own_task_gives_each_host_the_model_that_one_would_train(tmp_path):
+    address = free_address()
+    both = [start("-c", OWN_TASK, address, host, tmp_path / str(host)) for host in (0, 1)]
+    found = [float(finish(host)[0].split()[-1]) for host in both]
+    alone = own_tasks.train(tmp_path / "alone", steps=8).predict(own_tasks.batches(98)[0])
+    assert found == pytest.approx([alone.std()] * 2, rel=1e-3) and not (tmp_path / "1").exists()
