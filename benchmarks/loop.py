@@ -21,7 +21,7 @@ from fbjax.cli.presets import preset_settings
 from fbjax.cli.process import run
 from fbjax.system import runtime
 
-_STEPS, _TIMED, _TURNS, _BATCH = 60, range(10, 50), 3, 64
+_STEPS, _TIMED, _TURNS, _BATCH = 45, range(10, 40), 2, 64
 _OPTIMIZER = optax.sgd(0.01, momentum=0.9)
 Batches = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
@@ -36,7 +36,8 @@ def _bare_loop(network: fbjax.FeedbackNetwork, batches: Batches) -> None:
         found: Any = network.apply(variables, images, train=True, mutable="batch_stats")
         return sum(_loss(logits, labels) for logits in found[0].logits), found[1]["batch_stats"]
 
-    @functools.partial(jax.jit, donate_argnums=0)
+    # With fbjax's compiler options, which would otherwise hide what its loop costs.
+    @functools.partial(runtime.tuned_jit, donate_argnums=0)
     def step(state: Any, batch: Any) -> Any:
         params, statistics, moments = state
         gradients, statistics = jax.grad(loss, has_aux=True)(params, statistics, *batch)
@@ -50,9 +51,9 @@ def _bare_loop(network: fbjax.FeedbackNetwork, batches: Batches) -> None:
 
 
 def _train(network: fbjax.FeedbackNetwork, batches: Batches) -> None:
-    """A checkpoint falls among the timed steps, which is five times as often as by default."""
+    """A checkpoint falls among the timed steps, which is far more often than by default."""
     with tempfile.TemporaryDirectory() as folder:
-        fbjax.train(network, batches, _loss, _OPTIMIZER, folder, steps=_STEPS, checkpoint_every=30)
+        fbjax.train(network, batches, _loss, _OPTIMIZER, folder, steps=_STEPS, checkpoint_every=25)
 
 
 def _seconds_a_step(loop: Callable[[Batches], None]) -> float:
