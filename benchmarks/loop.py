@@ -1,15 +1,18 @@
-"""Times a step of `fbjax.train` beside a bare jitted loop, on cifar_fb16's network, as JSON.
+"""Times the steps of `fbjax.train` beside a bare jitted loop, on cifar_fb16's network, as JSON.
 
 python -m benchmarks.loop
+
+A machine's speed drifts by more than the difference, so the two loops take their steps in turn.
 """
 
 import functools
+import itertools
 import json
-import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -20,17 +23,23 @@ from fbjax.cli.command import Command
 from fbjax.cli.presets import preset_settings
 from fbjax.cli.process import run
 from fbjax.system import runtime
+from fbjax.training import loop
 
-_STEPS, _TIMED, _TURNS, _BATCH = 45, range(10, 40), 2, 64
+_WARM_UP, _TIMED, _BATCH = 5, 80, 64  # One log and one checkpoint fall in the timed steps.
 _OPTIMIZER = optax.sgd(0.01, momentum=0.9)
-Batches = Callable[[int], tuple[np.ndarray, np.ndarray]]
+
+
+def _batch(step: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(step)
+    images = random.standard_normal((_BATCH, 32, 32, 3), np.float32)
+    return images, random.integers(100, size=_BATCH)
 
 
 def _loss(logits: jax.Array, labels: jax.Array, iteration: int = 0) -> jax.Array:
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
 
-def _bare_loop(network: fbjax.FeedbackNetwork, batches: Batches) -> None:
+def _bare_loop(network: fbjax.FeedbackNetwork) -> Iterator[None]:
     def loss(params: Any, statistics: Any, images: jax.Array, labels: jax.Array) -> Any:
         variables = {"params": params, "batch_stats": statistics}
         found: Any = network.apply(variables, images, train=True, mutable="batch_stats")
@@ -44,43 +53,51 @@ def _bare_loop(network: fbjax.FeedbackNetwork, batches: Batches) -> None:
         updates, moments = _OPTIMIZER.update(gradients, moments)
         return optax.apply_updates(params, updates), statistics, moments
 
-    variables = jax.jit(network.init)(jax.random.key(0), batches(0)[0])
+    variables = jax.jit(network.init)(jax.random.key(0), _batch(0)[0])
     state = variables["params"], variables["batch_stats"], _OPTIMIZER.init(variables["params"])
-    for number in range(_STEPS):
-        state = jax.block_until_ready(step(state, batches(number)))
+    for number in itertools.count():
+        state = jax.block_until_ready(step(state, _batch(number)))
+        yield
 
 
-def _train(network: fbjax.FeedbackNetwork, batches: Batches) -> None:
-    """A checkpoint falls among the timed steps, which is far more often than by default."""
+def _turns(network: fbjax.FeedbackNetwork) -> np.ndarray:
+    """[steps, 2]: when each of the bare loop's steps began and ended. The rest is fbjax's time."""
+    bare, times, compile_step = _bare_loop(network), [], loop.compile_step
+
+    def taking_turns(*arguments: Any) -> Callable[..., Any]:
+        compiled = compile_step(*arguments)
+
+        def step(*inputs: Any) -> Any:
+            outputs = jax.block_until_ready(compiled(*inputs))
+            started = time.perf_counter()
+            next(bare)
+            times.append((started, time.perf_counter()))
+            return outputs
+
+        return step
+
+    options: dict[str, Any] = {"log_every": _TIMED, "checkpoint_every": _TIMED}
     with tempfile.TemporaryDirectory() as folder:
-        fbjax.train(network, batches, _loss, _OPTIMIZER, folder, steps=_STEPS, checkpoint_every=25)
-
-
-def _seconds_a_step(loop: Callable[[Batches], None]) -> float:
-    """From when the loop first asks for each batch, since it cannot run far ahead of its steps."""
-    asked: dict[int, float] = {}
-
-    def batches(step: int) -> tuple[np.ndarray, np.ndarray]:
-        asked.setdefault(step, time.perf_counter())
-        random = np.random.default_rng(step)
-        images = random.standard_normal((_BATCH, 32, 32, 3), np.float32)
-        return images, random.integers(100, size=_BATCH)
-
-    loop(batches)
-    return (asked[_TIMED.stop] - asked[_TIMED.start]) / len(_TIMED)
+        with mock.patch.object(loop, "compile_step", taking_turns):
+            steps = _WARM_UP + _TIMED
+            fbjax.train(network, _batch, _loss, _OPTIMIZER, folder, steps=steps, **options)
+    return np.array(times[_WARM_UP - 1 : steps])
 
 
 def main(arguments: list[str]) -> None:
     """Runs the command."""
     Command(__doc__).parse(arguments)
     settings = preset_settings(fbjax.ClassifierSettings, "--preset=cifar_fb16")
-    network = fbjax.FeedbackNetwork(settings.architecture, classes=100)
-    seconds: dict[str, list[float]] = {"bare": [], "train": []}
-    for _ in range(_TURNS):
-        for name, loop in {"bare": _bare_loop, "train": _train}.items():
-            seconds[name].append(_seconds_a_step(functools.partial(loop, network)))
-    ratio = statistics.median(seconds["train"]) / statistics.median(seconds["bare"])
-    print(json.dumps({**seconds, "ratio": ratio, "hardware": runtime.describe_devices()}, indent=1))
+    began, ended = _turns(fbjax.FeedbackNetwork(settings.architecture, classes=100)).T
+    bare, train = (ended - began)[1:], began[1:] - ended[:-1]
+    results = {
+        "bare_seconds": bare.mean(),
+        "train_seconds": train.mean(),
+        "ratio": train.mean() / bare.mean(),
+        "standard_error": (train - bare).std(ddof=1) / bare.mean() / len(bare) ** 0.5,
+        "hardware": runtime.describe_devices(),
+    }
+    print(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,9 @@ def test_a_still_scene_with_many_views_of_a_visitor_keeps_both_classes(real_data
     own, new = lookalikes.write(tmp_path, 24, frame, empty=False, visitor=True)
     for file in sorted((own / "empty").iterdir())[8:]:
         file.unlink()
-    assert min(x["top1"] for x in train(own, tmp_path / "run")[1].evaluate(new).classes) > 0.9
+    results, model = train(own, tmp_path / "run")
+    assert "empty" not in [x["truth"] for x in results["suspects"]]  # No fold lacked that class.
+    assert min(x["top1"] for x in model.evaluate(new).classes) > 0.9
 
 
 def test_new_subjects_are_known_after_several_shots_of_a_few(real_data, tmp_path):
