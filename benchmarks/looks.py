@@ -1,6 +1,6 @@
 """Scores `photos` beside other ways to spend the work of a closer look. Prints JSON.
 
-python -m benchmarks.looks --source=DIR --workdir=NEW [--budget=4e9] [--camera_days]
+python -m benchmarks.looks --source=DIR --workdir=NEW [--camera_days]
 
 DIR holds train/CLASS/ and test/CLASS/. With --camera_days it holds CLASS/ instead, and each of five
 folds keeps a camera's day together. A file's name then begins with its camera and a space.
@@ -17,13 +17,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 import fbjax
 from fbjax.cli.command import Command
-from fbjax.cli.presets import preset_settings
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
 from fbjax.data.holding_out import assign_folds
-from fbjax.inference.early_exit.request import UNKNOWN_RATE
-from fbjax.inference.early_exit.rules import Policy
-from fbjax.inference.early_exit.scoring import score
 from fbjax.photos.backbones.multiscale import BackbonePass
 from fbjax.photos.evaluation import examples
 from fbjax.photos.evaluation.new_images import predict_new
@@ -80,11 +76,10 @@ def _control(model: Any, source: Path, central: bool, **changes: Any) -> float:
 
 
 def _measure(source: Path, folder: Path, values: Any) -> dict[str, Any]:
-    settings = preset_settings(fbjax.PretrainedSettings, f"--preset={values.preset}")
+    settings = fbjax.PretrainedSettings(first_backbone="")  # As the controls have none.
     fbjax.train_classifier(settings, fbjax.load_folders(source, pretrained=settings), folder)
     model: Any = fbjax.load(folder)
     test = predict_new(model, examples.labelled(source, None, model)).predictions.outcomes
-    costs, every = model.runtime.costs, tuple(range(len(model.macs)))
     found = {
         "photos": test.images,
         "sizes": model.network.config.sizes,
@@ -92,16 +87,8 @@ def _measure(source: Path, folder: Path, values: Any) -> dict[str, Any]:
         and ("learned" if model.variables["params"]["pointer"]["kernel"].any() else "attention"),
         "top1": test.fine_right[-1].mean(),
         "top1_before": test.fine_right[-2].mean(),
-        "macs": costs.of_answer(every[-1]),
+        "macs": model.runtime.costs.of_answer(len(model.macs) - 1),
     }
-    for name, rate in {"early": UNKNOWN_RATE, "early_naming_all": 0}.items():
-        # The highest threshold that keeps to the budget on the training photos, or else the lowest.
-        policies = [Policy(every, x, unknown_rate=rate) for x in np.linspace(0, 1, 101)]
-        known = model.calibration.outcomes
-        within = [x for x in policies if score(known, x).mean_macs(costs) <= values.budget]
-        scored = score(test, policy := (policies[:1] + within)[-1])
-        found[f"{name}_top1"], found[f"{name}_macs"] = scored.right.mean(), scored.mean_macs(costs)
-        found[f"{name}_min_confidence"] = policy.stop_at
     if values.controls:
         found["plain_top1"] = _control(model, source, False, sizes=(_PLAIN_SIZE,))
         found["central_box_top1"] = _control(model, source, True)
@@ -114,8 +101,6 @@ def main(arguments: list[str]) -> None:
     command = Command(__doc__)
     command.flag("source", str, "", "The photos.")
     command.flag("workdir", str, "", "A new folder, for the runs.")
-    command.flag("preset", str, "photos", "Or photos_tuned.")
-    command.flag("budget", float, 4e9, "The mean multiply-adds that early exit may spend.")
     command.flag("camera_days", bool, False, "Cross-validate by camera and day.")
     command.flag("controls", bool, True, "Score the other ways too.")
     command.parse(arguments)
@@ -126,7 +111,7 @@ def main(arguments: list[str]) -> None:
     runs = [_measure(x, folder / f"run{i}", values) for i, x in enumerate(sources)]
     counts, keys = [x["photos"] for x in runs], [x for x in runs[0] if "top1" in x or "macs" in x]
     means = {key: np.average([x[key] for x in runs], weights=counts) for key in keys}
-    about = {"photos": sum(counts), "budget": values.budget, "hardware": runtime.describe_devices()}
+    about = {"photos": sum(counts), "hardware": runtime.describe_devices()}
     print(json.dumps({**means, **about, "runs": runs}, indent=1))
 
 

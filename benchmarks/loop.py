@@ -77,10 +77,9 @@ def _turns(network: fbjax.FeedbackNetwork) -> np.ndarray:
         return step
 
     options: dict[str, Any] = {"log_every": _TIMED, "checkpoint_every": _TIMED}
-    with tempfile.TemporaryDirectory() as folder:
-        with mock.patch.object(loop, "compile_step", taking_turns):
-            steps = _WARM_UP + _TIMED
-            fbjax.train(network, _batch, _loss, _OPTIMIZER, folder, steps=steps, **options)
+    steps, patch = _WARM_UP + _TIMED, mock.patch.object(loop, "compile_step", taking_turns)
+    with tempfile.TemporaryDirectory() as folder, patch:
+        fbjax.train(network, _batch, _loss, _OPTIMIZER, folder, steps=steps, **options)
     return np.array(times[_WARM_UP - 1 : steps])
 
 

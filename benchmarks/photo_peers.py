@@ -21,6 +21,7 @@ from benchmarks.torch_network import (
 )
 from fbjax.deploy.onnx_runtime import import_onnxruntime
 from fbjax.deploy.openvino_graph import import_openvino
+from fbjax.system.runtime import cpu_fact
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _Embed = Callable[[np.ndarray], np.ndarray]
@@ -79,7 +80,8 @@ def _in_onnx_runtime(
     if int8:
         exact, path = path, path.with_suffix(".int8.onnx")
         if not path.exists():
-            quantize_dynamic(exact, path, ["MatMul"], per_channel=True)
+            overflows = "vnni" not in cpu_fact("flags")  # With weights of all 8 bits.
+            quantize_dynamic(exact, path, ["MatMul"], per_channel=True, reduce_range=overflows)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Others take turns.

@@ -5,14 +5,12 @@ python -m benchmarks.trust --source=DIR --workdir=NEW
 DIR holds train/CLASS/ and test/CLASS/, as Caltech-101 does in the manual.
 """
 
-import dataclasses
 import json
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -21,20 +19,19 @@ from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media
 from fbjax.data.image_files import open_image
-from fbjax.data.perceptual_hash import thumbnail
-from fbjax.inference.early_exit.request import Request
+from fbjax.inference.early_exit.request import UNKNOWN_RATE, Request
 from fbjax.inference.early_exit.rules import UNKNOWN
 from fbjax.inference.early_exit.savings import score_job
 from fbjax.inference.predictions import OTHER, Predictions
-from fbjax.photos.datasets.near_copies import group_copies
+from fbjax.photos.backbones.familiarity import familiarity
+from fbjax.photos.training.choosing import Looks
 from fbjax.photos.training.features import FeatureStore
-from fbjax.photos.training.trainer import PretrainedClassification
+from fbjax.photos.training.known import fit_known, unrelated_photos
 from fbjax.system import runtime
 from fbjax.system.errors import require
-from fbjax.training.checkpoints import Progress
 
 _KNOWN_CLASSES, _SEEDS, _WRONG_SHARE, _DRAWS_OF_FEW = 15, 5, 0.05, 200
-_EARLY_EXITS = {"full": Request(), "max_drop": Request(0.01), "0.8": Request(min_confidence=0.8)}
+_EARLY_EXITS = {"default": Request(), "full": Request(max_drop=0)}
 
 
 def _train(folder: Path, files: Iterable[Path], names: Iterable[str]) -> dict[str, Any]:
@@ -50,13 +47,11 @@ def _train(folder: Path, files: Iterable[Path], names: Iterable[str]) -> dict[st
 
 
 def _unknown(folder: Path, data: fbjax.ImageData) -> dict[str, Any]:
-    """Of all the test photos as one job. Their features are cached, so each model reuses them."""
+    """Of all the test photos as one job, in float32. Each model reuses their cached features."""
     model: Any = fbjax.load(folder / "run")
-    network, variables = model.network.bind(model.variables), model.variables["params"]
+    network = model.network.bind(model.variables)
     require(not network.config.closer, "This benchmark is for photos that need no closer look.")
-    store = FeatureStore(network.config.backbone, variables["backbone"], model.pixels, None)
-    looks = map(network.config.look, range(network.iterations))
-    features = np.stack([store.features(data.test, look) for look in looks], dtype=np.float32)
+    features = [np.float32(x) for x in _features(model, data.test)]
     logits = np.stack([network.scales[t] * network.heads[t](x) for t, x in enumerate(features)])
     familiarity = np.stack([network.familiarity(x, t) for t, x in enumerate(features)])
     index = {name: label for label, name in enumerate(model.class_names)}
@@ -64,26 +59,35 @@ def _unknown(folder: Path, data: fbjax.ImageData) -> dict[str, Any]:
     outcomes = Predictions.of_logits(logits, labels, model.taxonomy, familiarity).outcomes
     found = {}
     for name, request in _EARLY_EXITS.items():
-        unknown = score_job(None, outcomes, request, model.runtime.costs).levels == UNKNOWN
-        found[name] = {"known": unknown[labels >= 0].mean(), "others": unknown[labels < 0].mean()}
+        scored = score_job(None, outcomes, request, model.runtime.costs, model.default_exit)
+        unknown, own = scored.levels == UNKNOWN, labels >= 0
+        found[name] = {"known": unknown[own].mean(), "others": unknown[~own].mean()}
+        found[name] |= {"top1": scored.right[own].mean(), "first": np.mean(scored.exits[own] == 0)}
     return found
 
 
-def _few_photos(data: fbjax.ImageData) -> dict[str, Any]:
-    """Many models of two classes with ten photos each. They are trained in full, and not saved."""
-    own, taxonomy = [], fbjax.Taxonomy(class_names=("first", "second"))
-    for seed in range(_DRAWS_OF_FEW):
-        random = np.random.RandomState(seed)
+def _features(model: Any, images: fbjax.ImageSet) -> list[np.ndarray]:
+    """What each of the model's heads reads."""
+    config, params = model.network.config, model.variables["params"]
+    first_pixels = config.first.pixels(model.pixels)
+    first = FeatureStore(config.first.backbone, params["first"], first_pixels, None)
+    store = FeatureStore(config.backbone, params["backbone"], model.pixels, None)
+    return Looks(config, first_store=first).whole_features(store, images)
+
+
+def _few_photos(model: Any, data: fbjax.ImageData) -> dict[str, Any]:
+    """Many thresholds, each for two classes of ten photos, with this model's last look."""
+    unrelated = unrelated_photos(model.pixels.size)
+    train, test, strange = (_features(model, x)[-1] for x in (data.train, data.test, unrelated))
+    own = []
+    for random in map(np.random.RandomState, range(_DRAWS_OF_FEW)):
         classes = random.choice(len(data.taxonomy.class_names), 2, replace=False)
-        splits = []
-        for images in (data.train, data.test):
-            rows = [random.permutation(np.flatnonzero(images.labels == x))[:10] for x in classes]
-            part = images.select(np.concatenate(rows))
-            splits.append(dataclasses.replace(part, labels=part.labels == classes[1]))
-        few = dataclasses.replace(data, train=splits[0], test=splits[1], taxonomy=taxonomy)
-        task = PretrainedClassification(fbjax.PretrainedSettings(), few, None)
-        results, _ = task.finish(task.initial_state(jax.random.key(0)), Progress()).score()
-        own.append(results["unknown"])
+        members = (np.flatnonzero(data.train.labels == label) for label in classes)
+        rows = np.concatenate([random.permutation(x)[:10] for x in members])
+        few = data.train.select(rows)
+        known, _ = fit_known(train[rows], few.labels, few.series_numbers(), strange)
+        new = jnp.asarray(test[np.isin(data.test.labels, classes)], jnp.float32)
+        own.append(float(np.mean(familiarity(new, known) < UNKNOWN_RATE)))
     return {"draws": len(own), "known": np.mean(own), "a_tenth_or_more": sum(x >= 0.1 for x in own)}
 
 
@@ -97,7 +101,8 @@ def _suspects(folder: Path, files: Sequence[Path], random: np.random.RandomState
     return sum(int(Path(row["file"]).stem) in wrong for row in first) / len(wrong)
 
 
-def _versions(photo: Image.Image, random: np.random.RandomState) -> list[Image.Image]:
+def versions(photo: Image.Image, random: np.random.RandomState) -> list[Image.Image]:
+    """A photo, and three near-copies of it."""
     left, top, right, bottom = random.randint(1, 7, 4).tolist()
     cropped = photo.crop((left, top, photo.width - right, photo.height - bottom))
     return [photo, ImageOps.mirror(photo), cropped, ImageOps.scale(photo, 0.6)]
@@ -108,40 +113,12 @@ def _meaningless(folder: Path, files: Sequence[Path]) -> dict[str, Any]:
     random, paths = np.random.RandomState(0), list[Path]()
     folder.mkdir(parents=True)
     for position in random.permutation(len(files))[:100]:
-        for version in _versions(open_image(files[position]), random):
+        for version in versions(open_image(files[position]), random):
             paths.append(folder / f"{len(paths)}.jpg")
             version.save(paths[-1], quality=70)
     results = _train(folder, paths, (str(index // 4 % 4) for index in range(len(paths))))
     counts = {"photos": results["images"]["test"], "series": results["series"]}
-    return {"top1": results["top1"][-1], **counts, "chance": 0.25}
-
-
-def _seconds_to_group(files: Sequence[Path]) -> dict[str, dict[int, float]]:
-    """For different parts of photos with three versions each, and for frames of a fixed camera."""
-    random = np.random.RandomState(0)
-    photos = [open_image(file).resize((240, 180)) for file in files]
-
-    def part() -> Image.Image:
-        left, top = random.randint(0, (120, 90)).tolist()
-        return photos[random.randint(len(photos))].crop((left, top, left + 120, top + 90))
-
-    def frame() -> Image.Image:
-        (scene := photos[0].copy()).paste(
-            part().resize((30, 30)), random.randint(150, size=2).tolist()
-        )
-        return scene
-
-    kinds = {
-        "versions": [thumbnail(x) for _ in range(5000) for x in _versions(part(), random)],
-        "fixed camera": [thumbnail(frame()) for _ in range(20_000)],
-    }
-    seconds: dict[str, dict[int, float]] = {kind: {} for kind in kinds}
-    for kind, thumbnails in kinds.items():
-        for count in (2000, 20_000):
-            started = time.perf_counter()
-            group_copies(np.array(thumbnails[:count]), np.arange(count))
-            seconds[kind][count] = time.perf_counter() - started
-    return seconds
+    return {"top1": results["default"]["top1"], **counts, "chance": 0.25}
 
 
 def main(arguments: list[str]) -> None:
@@ -163,10 +140,9 @@ def main(arguments: list[str]) -> None:
         suspects.append(_suspects(folder / f"wrong{seed}", own, random))
     results = {
         "unknown": unknown,
-        "few_photos": _few_photos(data),
+        "few_photos": _few_photos(fbjax.load(folder / "known0/run"), data),
         "suspects_found": suspects,
         "meaningless": _meaningless(folder / "meaningless", files),
-        "seconds_to_group": _seconds_to_group(files),
         "hardware": runtime.describe_devices(),
     }
     print(json.dumps(results, indent=1))

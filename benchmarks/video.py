@@ -23,13 +23,13 @@ from benchmarks.video_streams import WIDE, Stream, joined, scene_and_subject, vi
 from fbjax.cli.command import Command
 from fbjax.cli.process import run
 from fbjax.data.folder_tree import find_media, visible_entries
+from fbjax.inference.early_exit.request import Request
 from fbjax.photos.video.decoding import Video
 from fbjax.system import runtime
 from fbjax.system.errors import require
 
 _TRAINING_SCENES, _CLIPS_OF_A_SCENE = 3, 4
-_CASCADE = 0.8  # The `min_confidence` of early exit on every frame.
-_VISITORS, _VISITS, _EMPTY = 5, 30, "empty"  # Classes, and videos for each way of entering.
+_VISITORS, _VISITS, _EMPTY = 5, 15, "empty"  # Classes, and videos for each way of entering.
 
 
 def _trained(source: Path, folder: Path) -> Any:
@@ -86,13 +86,12 @@ def _streams(model: Any, streams: Sequence[Stream]) -> dict[str, Any]:
         return [(x.name, x.macs, x.name) for x in model.watch(path, **options)]
 
     ways = {
-        "full": classify,
-        "cascade": lambda path: classify(path, min_confidence=_CASCADE, unknown_rate=0),
+        "full": lambda path: classify(path, max_drop=0),
         "watch": lambda path: watch(path, unknown_rate=0),
         "watch_with_unknown": watch,
     }
-    for count in (1, 4, 16):
-        model.probabilities(np.zeros((count, 8, 8, 3), np.uint8))  # Compiles.
+    for each, count in itertools.product((model, model.for_request(Request())), (1, 4, 16)):
+        each.probabilities(np.zeros((count, 8, 8, 3), np.uint8))  # Compiles.
     rows, seconds = collections.defaultdict(list), collections.Counter[str]()
     for stream, (way, answer) in itertools.product(streams, ways.items()):
         started = time.perf_counter()
@@ -109,15 +108,16 @@ def _streams(model: Any, streams: Sequence[Stream]) -> dict[str, Any]:
         for way in ways
     }
     sides["full_with_unknown"] = sides["full"] | _scores(streams, column("full", 2), full)
-    k = int(sides["full"]["macs"] / sides["watch"]["macs"])  # Rounded in its favour.
+    k = int(sides["full"]["ms"] / sides["watch"]["ms"])  # Rounded in its favour.
     sides["kth"] = _every_kth(streams, full, full, k) | {"k": k, "macs": sides["full"]["macs"] / k}
     first = streams[0]
     timeline = {way: column(way, 0)[0] for way in ("full", "watch")}
-    timeline |= {"truth": first.truth, "looks": [x > 0 for x in column("watch", 1)[0]]}
+    timeline |= {"truth": first.truth, "looks": [x > model.macs[0] for x in column("watch", 1)[0]]}
     return {
         "frames": frames,
         "joins": sum(len(stream.cuts + stream.fades) for stream in streams),
         "sides": sides,
+        "precision": model.for_request(Request()).precision,
         "work_ratio": sides["full"]["macs"] / sides["watch"]["macs"],
         "time_ratio": sides["full"]["ms"] / sides["watch"]["ms"],
         "timeline": {key: x[:400] for key, x in timeline.items()},
@@ -143,37 +143,29 @@ def _visits(subjects: Path, backgrounds: Path, folder: Path) -> dict[str, Any]:
     model = _on_visitors(classes, scenes := find_media(backgrounds), folder)
     tests = zip(*(find_media(subjects / "test" / x.name) for x in classes), strict=False)
     photos, found = [*itertools.chain(*tests)][:_VISITS], {"closer": model.pixels.looks_closer}
-    for way, entering in {"at_once": 1, "sliding": 10}.items():
+    for way, (entering, stay) in {"half_a_second": (1, 5), "sliding": (10, 20)}.items():
         rows = []
         for seed, photo in enumerate(photos):
-            came, left = visit(next(scenes), photo, path := folder / "visit.mp4", seed, entering)
+            path = folder / "visit.mp4"
+            came, left = visit(next(scenes), photo, path, seed, entering, stay)
             seen, name = list(model.watch(path)), photo.parent.name
             named = np.array([x.name == name for x in seen])
             is_clear = np.array([x.name in (None, _EMPTY) for x in seen])
-            alone = model.classify(x.pixels for x in itertools.islice(Video(path), came, came + 4))
+            first_four = [x.pixels for x in itertools.islice(Video(path), came, came + 4)]
+            alone = model.classify(first_four, max_drop=0)
             rows.append(
                 {
                     "named_within_4": named[came : came + 4].any(),
                     "full_named_within_4": name in alone.names,
                     "let_go_within_5": is_clear[left + 4 :].all(),
                     "clear_before": is_clear[: came - entering].all(),
-                    "looks": sum(x.macs > 0 for x in seen),
+                    "looks": sum(x.macs > model.macs[0] for x in seen),
                     "frames": len(seen),
                 }
             )
         found[way] = {key: int(sum(row[key] for row in rows)) for key in rows[0]}
         found[way]["visits"] = len(rows)
     return found
-
-
-def _memory(model: Any, stream: Stream) -> dict[int, int]:
-    """The resident bytes after so many frames of an endless camera."""
-    camera = (frame.pixels for _ in itertools.count() for frame in Video(stream.path))
-    return {
-        count: int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-        for count, _ in zip(range(1, 10_001), model.watch(camera), strict=False)
-        if count in (1_000, 10_000)
-    }
 
 
 def main(arguments: list[str]) -> None:
@@ -189,7 +181,7 @@ def main(arguments: list[str]) -> None:
     subjects = Path(values.subjects or Path(os.environ.get("FBJAX_TEST_DATA", ""), "caltech"))
     require((subjects / "test").is_dir(), f"{subjects} has no test folder. Give --subjects.")
     model, streams = _on_clips(Path(values.source), folder)
-    found = _streams(model, streams) | {"resident_bytes": _memory(model, streams[0])}
+    found = _streams(model, streams)
     found["visits"] = _visits(subjects, Path(values.scenes), folder)
     print(json.dumps(found | {"hardware": runtime.describe_devices()}, default=np.generic.item))
 

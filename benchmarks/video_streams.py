@@ -83,14 +83,16 @@ def scene_and_subject(scene: Path, photo: Path) -> tuple[Image.Image, Image.Imag
     return ImageOps.fit(Image.open(scene).convert("RGB"), WIDE), small
 
 
-def visit(scene: Path, photo: Path, path: Path, seed: int, entering: int) -> tuple[int, int]:
-    """A subject slides in at one side over so many frames, drifts along it, and slides out.
+def visit(
+    scene: Path, photo: Path, path: Path, seed: int, entering: int, stay: int
+) -> tuple[int, int]:
+    """A subject slides in at one side over `entering` frames, drifts for `stay`, and slides out.
 
     Returns:
       The first frame in which all of it shows, and the first after that in which none does.
     """
     random, (background, subject) = np.random.RandomState(seed), scene_and_subject(scene, photo)
-    before, stay = random.randint(2 * FPS, 5 * FPS), 2 * FPS
+    before = random.randint(2 * FPS, 5 * FPS)
     ramp = np.arange(1, entering) / entering
     shown = [*[0] * before, *ramp, *[1] * stay, *ramp[::-1], *[0] * FPS]
     top = random.randint(WIDE[1] - subject.height - len(shown) + before)

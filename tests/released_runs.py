@@ -67,10 +67,6 @@ def photos(folder, **changes):
     fbjax.train_classifier(settings, data, folder)
 
 
-def photos_tuned(folder):
-    photos(folder, adapter_ranks=(2,), steps=30, checkpoint_every=10, learning_rate=0.02)
-
-
 def write_mirrored(root, count=30):
     """Pictures, each beside its mirror, in three classes that mean nothing."""
     for seed in range(count):
@@ -83,13 +79,6 @@ def write_mirrored(root, count=30):
 def mirrored(folder):
     data = fbjax.load_folders(write_mirrored("photos"), 8)
     fbjax.train_classifier(tiny.settings(calibration_share=0.1), data, folder)
-
-
-def mirrored_tuned(folder):
-    options = {"adapter_ranks": (2,), "steps": 30, "checkpoint_every": 10, "learning_rate": 0.02}
-    settings = fbjax.PretrainedSettings(backbone=backbones.write(Path("backbone")), **options)
-    data = fbjax.load_folders(write_mirrored("photos"), pretrained=settings)
-    fbjax.train_classifier(settings, data, folder)
 
 
 def hourglass(folder, network="feedback"):
@@ -105,7 +94,7 @@ def adder(folder):
     fbjax.train_adder(fbjax.AdderSettings(log_every=100, checkpoint_every=300), folder)
 
 
-RECIPES = (feedback, resnet, own, photos, photos_tuned, mirrored, mirrored_tuned, hourglass, adder)
+RECIPES = (feedback, resnet, own, photos, mirrored, hourglass, adder)
 
 
 def load(folder, name):

@@ -20,7 +20,7 @@ def stopped(run):
 def weights(run):
     """The trained arrays of a run's model, by name."""
     _, arrays, parts = read_bundle(run / "model")
-    named = {k: x for k, x in arrays.items() if k.startswith(("params.", "adapters."))}
+    named = {k: x for k, x in arrays.items() if k.startswith("params.")}
     return named | {f"{module}.{k}": x for module in parts for k, x in parts[module].arrays.items()}
 
 
@@ -33,8 +33,7 @@ def assert_ends_alike(run, finished, checkpoints):
     """The weights must go nearly all the way from the checkpoint's to the release's own end."""
     ours, theirs, (_, start) = weights(run), weights(finished), read_newest(checkpoints)
     before = {k: x for k in theirs for name, x in start.arrays.items() if _is_saved_as(name, k)}
-    trained = [k for k in theirs if k.startswith("adapters.")] or theirs
-    assert set(trained) & before.keys(), "No trained array was found in the checkpoint."
+    assert before, "No trained array was found in the checkpoint."
 
     def distance(arrays):
         return np.sqrt(sum(np.square(arrays[k] - theirs[k]).sum() for k in before))
@@ -48,9 +47,6 @@ def assert_ends_alike(run, finished, checkpoints):
     for key in ("parameters", "virtual_depth", "graph_depth", "steps"):
         assert new.get(key) == old.get(key)
     assert new.get("images", {}).get("train") == old.get("images", {}).get("train")
-    if "sizes" in new:  # Format 2 counted a backbone's work without that of telling unknown photos.
-        assert 1 <= min(np.divide(new["macs"], old["macs"])) < 1.5
-    else:
-        assert new.get("macs") == old.get("macs")
+    assert new.get("macs") == old.get("macs")
     for key in ("top1", "pckh", "accuracy_by_length"):
         assert new.get(key) == pytest.approx(old.get(key), abs=0.1)

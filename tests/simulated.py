@@ -36,6 +36,9 @@ class Cascade:
     def batch_size(self, iteration):
         return 4096
 
+    def for_one_image(self):
+        return self
+
     def step(self, batch, iteration):
         sureness, named, familiarity = batch.images[:, 0, :3, iteration].T
         top = 0.3 + 0.7 * sureness[:, None] / 255

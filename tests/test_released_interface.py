@@ -17,7 +17,8 @@ RELEASES = {
     x.parent.name: json.loads(x.read_text()) for x in sorted(FIXTURES.glob("*/interface.json"))
 }
 
-REMOVED = {"on_average", "state"}  # Each has its upgrade step.
+REMOVED = {"on_average", "state", "adapter_ranks", "photos_tuned"}  # Each has its upgrade step.
+WENT_WITH_ADAPTERS = ("epochs", "batch_size", "learning_rate", "augmentation")
 NEVER_IN_THE_DOCS = {("ImageSet", "photos"), ("ImageSet", "ranks")}
 ADDED_BY_FLAX = {"parent", "name"}  # They follow a module's own fields.
 NEW_DEFAULT = {"crop_padding"}
@@ -42,7 +43,7 @@ def each(kind):
 @pytest.mark.parametrize("release", RELEASES)
 def test_names_and_presets_remain(release):
     assert set(RELEASES[release]["names"]) <= set(fbjax.__all__)
-    assert set(RELEASES[release]["presets"]) <= set(preset_names())
+    assert set(RELEASES[release]["presets"]) - REMOVED <= set(preset_names())
 
 
 @pytest.mark.parametrize(("name", "members"), each("members"))
@@ -58,6 +59,8 @@ def test_every_released_call_is_still_valid(name, arguments):
     order = list(parameters)
     for index, (argument, kind, default) in enumerate(arguments):
         if argument in REMOVED or (name, argument) in NEVER_IN_THE_DOCS:
+            continue
+        if name == "PretrainedSettings" and argument in WENT_WITH_ADAPTERS:
             continue
         now = parameters.pop(argument)
         assert now.kind.name == kind

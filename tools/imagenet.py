@@ -3,7 +3,7 @@
 python -m tools.imagenet --source=DIR --labels=val.txt --classes=synset_words.txt
 
 DIR holds any of ImageNet's validation photos. In the order of their names, the first 400 are left
-for testing, the next 200 fit each size's temperature, and the rest calibrate. It prints the
+for testing, the next 200 fit each look's temperature, and the rest calibrate. It prints the
 figures of the manual as JSON.
 """
 
@@ -23,9 +23,11 @@ from fbjax.inference.early_exit.promises import Calibration
 from fbjax.inference.early_exit.scoring import Outcomes
 from fbjax.inference.predictions import Predictions
 from fbjax.photos.backbones import checkpoint
-from fbjax.photos.backbones.multiscale import BackbonePass, MultiScaleConfig, MultiScaleNetwork
+from fbjax.photos.backbones.hub import MOBILENET, PINNED
+from fbjax.photos.backbones.multiscale import FirstLook, MultiScaleConfig, MultiScaleNetwork
 from fbjax.photos.classifier import Classifier
 from fbjax.photos.datasets.photo_cache import load_photos
+from fbjax.photos.training.choosing import Looks, Steering
 from fbjax.photos.training.features import FeatureStore
 from fbjax.photos.training.heads import Head
 from fbjax.photos.training.mixing import fit_mixing
@@ -38,6 +40,7 @@ SOURCE = {
     "checkpoint": "timm/resnet50.a1_in1k",
     "revision": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
+FIRST = {"checkpoint": MOBILENET, "revision": PINNED[MOBILENET]}
 _TEST, _FIT, _CALIBRATION = slice(400), slice(400, 600), slice(600, None)
 
 
@@ -47,9 +50,7 @@ def _command() -> Command:
     command.flag("labels", str, "", "A file's name and its class's index, on each line.")
     command.flag("classes", str, "", "A line for each class, which starts with its WordNet id.")
     command.flag("wordnet", str, "/usr/share/wordnet", "WordNet 3.0's database.")
-    command.flag(
-        "sizes", tuple[int, ...], (128, 224, 224), "The side at each look. The last is closer."
-    )
+    command.flag("sizes", tuple[int, ...], (224, 224), "The ResNet's looks. The last is closer.")
     command.flag("data_dir", str, "", "The cache.")
     command.flag("out", str, "fbjax/shipped/imagenet", "The model's folder.")
     return command
@@ -58,8 +59,9 @@ def _command() -> Command:
 def _save_without_weights(model: Classifier, folder: Path) -> None:
     model.save(folder)
     description, arrays, _ = read_bundle(folder)
-    description["network"]["download"] = SOURCE
-    ours = {k: x for k, x in arrays.items() if not k.startswith(("params.backbone", "params.head"))}
+    description["network"]["download"] = {**SOURCE, "first": FIRST}
+    downloaded = "params.backbone", "params.first", "params.head"
+    ours = {k: x for k, x in arrays.items() if not k.startswith(downloaded)}
     write_bundle(folder, Bundle(description, ours))
 
 
@@ -79,17 +81,23 @@ def main(arguments: list[str]) -> None:
     splits = {"train": files[_TEST.stop :], "test": files[_TEST]}
     data = load_photos("ImageNet", splits, taxonomy, pixels, values.data_dir, divide_published)
     backbone = checkpoint.read_backbone(**SOURCE).config
-    config = MultiScaleConfig(backbone=backbone, sizes=values.sizes, closer=True)
+    small, expected = checkpoint.read_backbone(**FIRST), checkpoint.read_preprocessing(**FIRST)
+    first, sizes = FirstLook.of(small.config, expected, pixels), (expected.window, *values.sizes)
+    config = MultiScaleConfig(backbone=backbone, sizes=sizes, first=first, closer=True)
     network = MultiScaleNetwork(config, len(ids))
-    params, pointer = checkpoint.own_classifier(config, **SOURCE), by_attention(backbone.channels)
+    params = checkpoint.own_classifiers(config, **SOURCE, first=FIRST)
     store = FeatureStore(backbone, params["backbone"], pixels, values.data_dir)
+    first_store = FeatureStore(small.config, small.params, first.pixels(pixels), values.data_dir)
+    pointer = by_attention(backbone.channels)
+    looks = Looks(
+        config, Steering("attention", config.look(len(sizes) - 2), pointer, {}), first_store
+    )
 
-    def features(images: ImageSet) -> np.ndarray:
-        *looks, closer = map(BackbonePass, values.sizes)
-        last = store.closer_features(images, store.where(images, looks[-1], pointer), closer.size)
-        return np.stack([*(store.features(images, look) for look in looks), last])
+    def logits(images: ImageSet) -> np.ndarray:
+        features, _ = looks.features(store, images)
+        return np.stack([Head(**params[f"heads_{t}"])(x) for t, x in enumerate(features)])
 
-    heads = Head(**params["heads_0"])(np.concatenate([*map(features, (data.test, data.train))], 1))
+    heads = np.concatenate([logits(data.test), logits(data.train)], 1)
     labels = np.concatenate([data.test.labels, data.train.labels])
     follows = [network.follows(t) for t in range(network.iterations)]
     mixing = fit_mixing(heads[:, _FIT], labels[_FIT], follows)
@@ -104,7 +112,8 @@ def main(arguments: list[str]) -> None:
     notice = Path(values.out).with_name("WORDNET_LICENSE")
     notice.write_text(wordnet.licence(Path(values.wordnet)), "utf-8")
 
-    results = {"sizes": values.sizes, "closer": True, "macs": model.macs, "follows": follows}
+    results = {"sizes": sizes, "first_look": True, "closer": True}
+    results |= {"macs": model.macs, "follows": follows}
     for name, rows in {"test": _TEST, "fit": _FIT, "calibration": _CALIBRATION}.items():
         top1 = outcomes(rows).fine_right.mean(1).tolist()
         results[name] = {"images": len(labels[rows]), "top1": top1}

@@ -1,6 +1,7 @@
 """A trained classifier: a predictor, with the network and the variables that can be saved."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import ClassVar, Self, cast
 
@@ -9,6 +10,7 @@ import flax.linen as nn
 from fbjax.classification.provenance import TrainedOn
 from fbjax.data.pixels import PixelFormat
 from fbjax.inference.early_exit.promises import Calibration
+from fbjax.inference.early_exit.rules import DefaultExit
 from fbjax.inference.early_exit.runtime import Runtime
 from fbjax.inference.jax_runtime import JaxRuntime
 from fbjax.inference.predictor import Predictor
@@ -88,6 +90,7 @@ class TrainedClassifier(Predictor):
             pack_network(self.network, self.variables, self.pixels),
             pack_calibration(self.calibration),
             self.trained_on.pack(),
+            _pack_default_exit(self.default_exit),
         )
 
     @classmethod
@@ -102,4 +105,15 @@ class TrainedClassifier(Predictor):
         pixels = from_dict(PixelFormat, bundle.description["pixels"])
         network, variables = cls._unpack_network(bundle, folder, len(taxonomy.class_names), module)
         records = unpack_calibration(bundle), TrainedOn.unpack(bundle)
-        return cls(network, taxonomy, pixels, variables, *records)
+        model = cls(network, taxonomy, pixels, variables, *records)
+        if saved := bundle.description.get("default_exit"):
+            stop_at = math.inf if saved["stop_at"] is None else saved["stop_at"]
+            model.default_exit = DefaultExit(tuple(saved["iterations"]), stop_at, saved["int8"])
+        return model
+
+
+def _pack_default_exit(default: DefaultExit | None) -> Bundle:
+    if default is None:
+        return Bundle({}, {})
+    stop_at = default.stop_at if math.isfinite(default.stop_at) else None  # JSON has no infinity.
+    return Bundle({"default_exit": default._asdict() | {"stop_at": stop_at}}, {})

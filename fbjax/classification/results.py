@@ -10,11 +10,10 @@ from fbjax.classification.model import TrainedClassifier
 from fbjax.classification.stateless import stateless_top1
 from fbjax.data.image_set import ImageSet
 from fbjax.data.series import effective_size
-from fbjax.inference.early_exit.request import Request
-from fbjax.inference.early_exit.rules import UNKNOWN
+from fbjax.inference.early_exit.request import UNKNOWN_RATE
 from fbjax.inference.early_exit.runtime import Costs
 from fbjax.inference.early_exit.savings import early_exits, trade_off
-from fbjax.inference.early_exit.scoring import Outcomes, score
+from fbjax.inference.early_exit.scoring import Outcomes
 from fbjax.inference.predictions import Predictions, balanced_mean, without_lookalikes
 from fbjax.networks.cost import count_parameters
 from fbjax.system.paths import without_folders
@@ -54,6 +53,14 @@ class Tested(NamedTuple):
         return taken._replace(where=None if self.where is None else self.where[positions])
 
 
+class AsRun(NamedTuple):
+    """The answers that a model's `DefaultExit` gives: [N, classes], [N], and where each stops."""
+
+    logits: np.ndarray
+    familiarity: np.ndarray
+    exits: np.ndarray
+
+
 class FittedClassifier(NamedTuple):
     """What a trainer hands over.
 
@@ -61,6 +68,8 @@ class FittedClassifier(NamedTuple):
       train: The images that it fitted.
       test, tested: The data's test split, or else cross-validated training images, and its answers.
       validation: Of images that the weights which scored them had not seen.
+      batch_size: For running the network again without its state, if `tested` lacks `alone`.
+      as_run: For the `test` images, if the model has a `DefaultExit`.
     """
 
     model: TrainedClassifier
@@ -69,10 +78,11 @@ class FittedClassifier(NamedTuple):
     test: ImageSet
     validation: Predictions
     tested: Tested
-    batch_size: int
+    batch_size: int = 1
+    as_run: AsRun | None = None
 
     def _evidence(self, right: np.ndarray) -> dict[str, Any]:
-        """What the last iteration's score rests on."""
+        """What the score with no option rests on."""
         data, test, series = self.data, self.test, self.test.series_numbers()
         alike = np.zeros(len(test), bool)
         if not data.undivided and test.thumbnails is not None:  # The user chose the test split.
@@ -87,6 +97,18 @@ class FittedClassifier(NamedTuple):
             "without_lookalikes": without_lookalikes(right, series, alike),
         }
 
+    def _default(self, final: Predictions) -> dict[str, Any] | None:
+        default, costs = self.model.default_exit, self.model.runtime.costs
+        if not (default and self.as_run):
+            return None
+        exits = self.as_run.exits
+        return {
+            "top1": float(final.outcomes.fine_right.mean()),
+            "stopped": (np.bincount(exits, minlength=len(costs.macs)) / len(exits)).tolist(),
+            "mean_macs": float(costs.along(default.iterations)[exits].mean()),
+            "precision": "int8" if default.int8 else "float32",
+        }
+
     def score(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Scores the test images. Returns the results, and arrays for the report."""
         model, taxonomy, test = self.model, self.model.taxonomy, self.test
@@ -99,10 +121,15 @@ class FittedClassifier(NamedTuple):
             if alone is None
             else (alone.argmax(-1) == test.labels).mean(-1).tolist()
         )
+        final = found  # Its last iteration is the answer with no option.
+        if self.as_run:
+            as_run = self.as_run
+            final = Predictions.of_logits(
+                as_run.logits[None], test.labels, taxonomy, as_run.familiarity
+            )
         if model.runtime.knows_unknown and test is self.data.test:  # Others set the threshold.
-            levels = score(found.outcomes, model.policy(Request())).levels
-            results["unknown"] = float(np.mean(levels == UNKNOWN))
-        samples = probes.mistakes(found, test, where)
+            results["unknown"] = float(np.mean(final.outcomes.familiarity[-1] < UNKNOWN_RATE))
+        samples = probes.mistakes(final, test, where)
         if features is not None:
             samples |= probes.figures(features, test, taxonomy)
         images = {"train": len(self.train), "validation": len(self.validation.labels)}
@@ -111,7 +138,8 @@ class FittedClassifier(NamedTuple):
         counts = np.bincount(self.train.labels, minlength=len(taxonomy.class_names))
         results |= {
             **self.validation.metrics("val_"),
-            **self._evidence(found.outcomes.fine_right[-1]),
+            **self._evidence(final.outcomes.fine_right[-1]),
+            "default": self._default(final),
             **model.network.depths,
             "closer": model.pixels.looks_closer,
             "parameters": count_parameters(model.variables),

@@ -48,7 +48,7 @@ def _calibrate(
         saved.calibration = model.calibration
 
     model.calibration = saved.calibration  # --undo has changed that by now.
-    known = model.for_promises().calibration
+    known = model.for_request().calibration
     now = usual_offers(known, model.runtime.costs)
     words = {True: "yes", False: "no"}
     rows = [

@@ -7,7 +7,7 @@ from fbjax.system.errors import require
 
 MODELS = "A model's folder, imagenet, cifar100 or cifar100_paper"
 _FLAGS = {
-    "max_drop": "Stop early on easy images, changing at most this share of answers, as 0.01.",
+    "max_drop": "The most answers that early exit may change, as 0.01; 0 runs all in full.",
     "unknown_rate": "The share of known images that may be called unknown; 0.01 by default.",
     "min_confidence": "Stop at this probability, such as 0.8, with no promise.",
     "min_accuracy": "Give the class, else its group, else nothing, to be right this often.",
@@ -25,7 +25,7 @@ def define(command: Command) -> None:
 
 def define_precision(command: Command) -> None:
     """Adds the flag for `Classifier.with_precision`."""
-    command.flag("precision", str, "", "int8 or bfloat16 can be faster, and changes a few answers.")
+    command.flag("precision", str, "", "float32, int8 or bfloat16. By default, as training chose.")
 
 
 def given(command: Command) -> dict[str, Any]:

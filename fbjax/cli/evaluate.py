@@ -3,7 +3,7 @@
 Usage: fbjax evaluate --model=M SOURCE
 
 SOURCE has a folder for each class. If it has splits, test/ is scored, or else val/. Photos of other
-classes should be unknown. With --max_drop, you also see the work saved, and whether it held.
+classes should be unknown. With --max_drop, you also see whether that promise held.
 
 Example: fbjax evaluate --model=runs/mine --max_drop=0.01 labelled_photos
 """

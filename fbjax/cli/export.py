@@ -2,8 +2,8 @@
 
 Usage: fbjax export --model=M --out=DIR
 
-Options are built into it. --max_drop saves work only after `fbjax calibrate`. Exporting needs
-fbjax's onnx extra.
+It stops early as the model does, and options are built into it. --max_drop saves work only after
+`fbjax calibrate`. Exporting needs fbjax's onnx extra.
 
 Example: fbjax export --model=runs/mine --out=exported
 """

@@ -4,7 +4,7 @@ Usage: fbjax predict [--model=M] FILE_OR_FOLDER...
 
 Examples:
   fbjax predict photo.jpg clip.mp4
-  fbjax predict --model=runs/mine --max_drop=0.01 --sort_into=sorted new_photos
+  fbjax predict --model=runs/mine --sort_into=sorted new_photos
   fbjax predict --model=integer_sorter --trace 12 -7 300
 """
 

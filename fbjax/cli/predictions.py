@@ -18,8 +18,8 @@ from fbjax.cli.row_formats import Row, print_csv, print_json
 from fbjax.cli.stretches import longest_answer, stretches
 from fbjax.data.folder_tree import expand_folders
 from fbjax.data.image_files import display_name, is_video
-from fbjax.data.inputs import readable
 from fbjax.data.photo import read_photo
+from fbjax.data.read_ahead import readable
 from fbjax.inference.answers import best_classes, in_words, require_top
 from fbjax.inference.early_exit.promises import announced
 from fbjax.inference.early_exit.request import Request
@@ -141,7 +141,7 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
         plain or not values.trace, "--trace shows every iteration, so takes no limit or folder."
     )
     require_top(values.top)
-    (model := model.for_promises(request := Request(**options))).check(request)
+    (model := model.for_request(request := Request(**options))).check(request)
     top = min(values.top, len(model.class_names))
     skipped, work = list[str](), list[int]()
     paths = list(expand_folders(inputs, skipped, videos=True))
@@ -190,7 +190,7 @@ def classify(model: Classifier, inputs: list[str], values: Any, options: dict) -
         print(folders.summary(), file=sys.stderr)
     if job.policy.promise:
         print(announced(job.policy.promise), file=sys.stderr)
-    if work and options.keys() - {"unknown_rate", "confidence"}:
+    if work and (model.default_exit or options.keys() - {"unknown_rate", "confidence"}):
         saved = model.runtime.costs.saved(macs := float(np.mean(work)))
         print(f"Work: {describe_work(macs, saved)}.", file=sys.stderr)
     return 1 if skipped else 0

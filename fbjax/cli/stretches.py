@@ -63,11 +63,11 @@ def stretches(
     trace: bool,
     skipped: list[str],
 ) -> Iterator[Row]:
-    """Each as it ends. With `trace`, every look begins one. A fault gets a line in `skipped`."""
+    """Each as it ends. With `trace`, so does every larger look. `skipped` gets any fault."""
     video, stretch = Video(path, skipped), None
     try:
         for now in model.watch(_shown(video), **{x: options[x] for x in OPTIONS if x in options}):
-            if stretch and (not stretch.takes(now) or (trace and now.macs)):
+            if stretch and (not stretch.takes(now) or (trace and now.macs > model.macs[0])):
                 yield {"file": str(path), **stretch.row(now.seconds, model.class_names, top)}
                 stretch = None
             stretch = stretch or _Stretch(now)

@@ -3,15 +3,14 @@
 Usage: fbjax train SOURCE --workdir=DIR
 
 SOURCE has a folder for each class, with or without train/, val/ and test/ above them. 10 to 30
-photos of each class will do. The first run downloads DINOv2 (88 MB).
+photos of each class will do. The first run downloads DINOv2 and MobileNetV3 (110 MB).
 
 Example: fbjax train my_photos --workdir=runs/mine
 
   --workdir             The run's folder. The same command again resumes it.
   --labels              A CSV file of file and class, if there are no class folders.
   --taxonomy            A CSV file of class and group, for coarse answers.
-  --preset              photos, the default. photos_tuned trains for longer, and then predicts with
-                        less work. images_quick trains a small network from scratch.
+  --preset              photos, the default. images_quick trains a small network from scratch.
   --backbone            Another pretrained model: its Hugging Face name, or its folder.
   --calibration_share   The share of the photos to hold out, in the place of `fbjax calibrate`.
   --data_dir            The cache; by default ~/tensorflow_datasets.

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fbjax.api.reports import report_section
-from fbjax.classification.report.overview import caveats, exits_table
+from fbjax.classification.report.overview import caveats, describe_default, exits_table
 from fbjax.cli import hosts
 from fbjax.cli.command import Command
 from fbjax.cli.presets import expand, preset_names
@@ -188,8 +188,7 @@ class TrainingCommand(Command):
         if type(settings) is self._with_backbone:
             others = {"image_size", *flatten(self.kind())} - own.keys()
             for name in sorted(given & {*others, *settings.ignored()}):
-                cause = "with a backbone" if name in others else "without --adapter_ranks"
-                _log.warning("Warning: --%s has no effect %s.", name, cause)
+                _log.warning("Warning: --%s has no effect with a backbone.", name)
         elif isinstance(settings, SupervisedSettings):
             stray = sorted(given & of_backbones.keys() - {"backbone", *own})
             require(not stray, f"--{''.join(stray[:1])} needs --backbone, or --preset=photos.")
@@ -206,7 +205,9 @@ class TrainingCommand(Command):
             print(report_section([run]).summary(run).text())
             for line in caveats(run) if "series" in run.results else ():
                 print(line)
-            if run.results.get("early_exit") and (table := exits_table(run)).rows:
+            if run.results.get("default"):
+                print(describe_default(run))
+            elif run.results.get("early_exit") and (table := exits_table(run)).rows:
                 print(table.text())
             if suspects := run.results.get("suspects"):
                 print(

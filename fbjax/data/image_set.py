@@ -23,6 +23,7 @@ class ImageSet:
       series: [N], one number for all the photos of a series. Those have one key too.
       files, checksums, thumbnails: [N, ...], each one's path, CRC-32 and `thumbnail`, if it has a
         file.
+      keys: [N], what `image_keys` gives, if `with_keys` has computed that.
     """
 
     labels: np.ndarray
@@ -33,6 +34,7 @@ class ImageSet:
     files: np.ndarray | None = None
     checksums: np.ndarray | None = None
     thumbnails: np.ndarray | None = None
+    keys: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         given = np.asarray(self.labels)
@@ -81,5 +83,12 @@ class ImageSet:
 
 def image_keys(images: ImageSet) -> np.ndarray:
     """Each image's `image_key`."""
+    if images.keys is not None:
+        return images.keys
     parts = in_batches(range(len(images)), 64)
     return np.array([image_key(x) for part in parts for x in images.read(part)], np.uint64)
+
+
+def with_keys(images: ImageSet) -> ImageSet:
+    """The same images, which need not be read again for their `image_keys`."""
+    return dataclasses.replace(images, keys=image_keys(images))

@@ -19,7 +19,6 @@ from fbjax.data.pixels import PixelFormat
 from fbjax.data.read_ahead import read_ahead
 from fbjax.system.errors import DataError
 
-K = TypeVar("K")
 T = TypeVar("T")
 _MOST_HELD_BYTES, _BYTES_OF_ANY_ITEM = 256_000_000, 250
 Images = (
@@ -79,21 +78,3 @@ def as_job(images: Images, framing: Framing) -> Sequence[Any] | np.ndarray | Ite
         if (size := size + getattr(item, "nbytes", 0) + _BYTES_OF_ANY_ITEM) > _MOST_HELD_BYTES:
             return itertools.chain(held, rest)
     return held
-
-
-def readable(
-    paths: Iterable[tuple[K, Path]], read: Callable[[Path], T], skipped: list[str]
-) -> Iterator[tuple[K, T]]:
-    """Reads files ahead, each beside its key. One that cannot be read gets a line in `skipped`."""
-
-    def attempt(pair: tuple[K, Path]) -> tuple[K, T] | DataError:
-        try:
-            return pair[0], read(pair[1])
-        except DataError as error:
-            return error
-
-    for found in read_ahead(attempt, paths):
-        if isinstance(found, DataError):
-            skipped.append(str(found))
-        else:
-            yield found

@@ -5,10 +5,13 @@ import concurrent.futures
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
-from fbjax.system.runtime import count_cores
+from fbjax.system.cores import count_cores
+from fbjax.system.errors import DataError
 
+K = TypeVar("K")
 T = TypeVar("T")
 R = TypeVar("R")
 _AHEAD = 32
@@ -47,3 +50,21 @@ def read_ahead(
 ) -> Iterator[R]:
     """`map_ahead`, for image files."""
     return map_ahead(read, items, min(count_cores(), _MOST_THREADS), _AHEAD, is_slow)
+
+
+def readable(
+    paths: Iterable[tuple[K, Path]], read: Callable[[Path], T], skipped: list[str]
+) -> Iterator[tuple[K, T]]:
+    """Reads files ahead, each beside its key. One that cannot be read gets a line in `skipped`."""
+
+    def attempt(pair: tuple[K, Path]) -> tuple[K, T] | DataError:
+        try:
+            return pair[0], read(pair[1])
+        except DataError as error:
+            return error
+
+    for found in read_ahead(attempt, paths):
+        if isinstance(found, DataError):
+            skipped.append(str(found))
+        else:
+            yield found

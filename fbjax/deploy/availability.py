@@ -1,7 +1,8 @@
-"""Whether OpenVINO can be used, and whether a model can be exported."""
+"""Whether OpenVINO and ONNX Runtime can be used, and whether a model can be exported."""
 
 import functools
 import importlib.metadata
+import importlib.util
 import platform
 import sys
 
@@ -9,6 +10,7 @@ import jax
 
 from fbjax.deploy.onnx_runtime import import_onnxruntime
 from fbjax.system.errors import MissingExtraError, require
+from fbjax.system.runtime import cpu_fact
 
 _OLDEST_OPENVINO = (2026, 5)
 
@@ -31,6 +33,12 @@ def has_openvino() -> bool:
 def prefers_openvino() -> bool:
     """Whether a backbone should run there. It is the faster on a CPU, and compiles sooner."""
     return has_openvino() and jax.default_backend() == "cpu"
+
+
+@functools.cache
+def prefers_onnxruntime_for_int8() -> bool:
+    """Without VNNI's instructions, OpenVINO's int8 matrix products are slower than its float32."""
+    return "vnni" not in cpu_fact("flags") and bool(importlib.util.find_spec("onnxruntime"))
 
 
 def require_openvino(feature: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from fbjax.deploy.int8 import Ranges, quantise
+from fbjax.deploy.int8 import Quantised, Ranges, quantise
 
 OPSET, IR_VERSION = 21, 10  # What the oldest ONNX Runtime that an export allows can read.
 Layer = Mapping[str, Any]  # A kernel and a bias, and perhaps an adapter's weights as `adapter`.
@@ -50,7 +50,7 @@ class Graph:
         return self.Cast(x, to=TensorProto.FLOAT)
 
     def table(self, values: Any) -> Any:
-        """A large constant outside the layers. An int8 export keeps it in 16 bits."""
+        """A large constant that is not rounded to int8. An int8 export keeps it in 16 bits."""
         small = self._ranges and self._compact
         return self.to_float(np.float16(values)) if small else np.float32(values)
 
@@ -70,46 +70,77 @@ class Graph:
             centre += adapter["down"] @ adapter["up"] / len(adapter["up"])
         return kernel, bias
 
-    def _rounded(self, x: str, name: str, layer: Layer) -> tuple[str, Any, np.ndarray]:
-        """A layer's input, kernel and bias, in the form that runtimes fuse into integer kernels."""
-        kernel, bias = self._merged(layer)
-        is_convolution = kernel.ndim == 4
-        order = (3, 2, 0, 1) if is_convolution else (0, 1)
-        if name:
-            self.layer_inputs[name] = x, [0, 2, 3] if is_convolution else [0, 1]
+    def _quantised(self, name: str, layer: Layer) -> Quantised | None:
+        """None for a layer that stays in float32."""
         if not (name and self._ranges):
-            return x, kernel.transpose(order), bias
-        found = quantise(kernel, bias, self._ranges[name])
-        x = self.Mul(x, found.gain.reshape(-1, 1, 1) if is_convolution else found.gain)
-        x = x if is_convolution else self.Add(x, found.offset)
-        x = self.DequantizeLinear(self.QuantizeLinear(x, 1.0, np.uint8(0)), 1.0, np.uint8(0))
-        steps = found.kernel.transpose(order)
-        if is_convolution and self._compact:  # ONNX Runtime would dequantise it at every call.
-            return x, self.Mul(self.to_float(steps), found.scales.reshape(-1, 1, 1, 1)), found.bias
-        return (
-            x,
-            self.DequantizeLinear(steps, found.scales, axis=int(not is_convolution)),
-            found.bias,
-        )
+            return None
+        return quantise(*self._merged(layer), self._ranges[name])
 
-    def linear(self, x: str, layer: Layer, name: str = "") -> str:
-        """For x [N, tokens, channels]. Without a name, it stays in float32."""
-        rounded, kernel, bias = self._rounded(x, name, layer)
-        y = self.Add(self.MatMul(rounded, kernel), bias)
+    def _rounded(self, x: str) -> str:
+        """In the form that runtimes fuse into integer kernels."""
+        return self.DequantizeLinear(self.QuantizeLinear(x, 1.0, np.uint8(0)), 1.0, np.uint8(0))
+
+    def layer_norm(self, x: str, scale: Any, bias: Any, epsilon: float) -> str:
+        """Over the last axis."""
+        return self.LayerNormalization(x, scale, bias, epsilon=epsilon)
+
+    def linear(self, x: str, layer: Layer, name: str = "", norm: Layer | None = None) -> str:
+        """For x [N, tokens, channels]. Without a name, it stays in float32.
+
+        Args:
+          norm: The arguments of a `layer_norm` to apply first.
+        """
+        plain = self.layer_norm(x, **norm) if norm else x
+        if name:
+            self.layer_inputs[name] = plain, [0, 1]
+        if not (found := self._quantised(name, layer)):
+            kernel, bias = self._merged(layer)
+            y = self.Add(self.MatMul(plain, self.table(kernel)), bias)
+        else:
+            if norm:  # It scales and shifts anyway, which spares two passes.
+                bias = norm["bias"] * found.gain + found.offset
+                x = self.layer_norm(x, norm["scale"] * found.gain, bias, norm["epsilon"])
+            else:
+                x = self.Add(self.Mul(x, found.gain), found.offset)
+            kernel = self.DequantizeLinear(found.kernel, found.scales, axis=1)
+            y = self.Add(self.MatMul(self._rounded(x), kernel), found.bias)
         if (adapter := layer.get("adapter")) and self._compact:
             down, up = self.table(adapter["down"]), self.table(adapter["up"] / len(adapter["up"]))
-            y = self.Add(y, self.Add(self.MatMul(self.MatMul(x, down), up), adapter["bias"]))
+            y = self.Add(y, self.Add(self.MatMul(self.MatMul(plain, down), up), adapter["bias"]))
         return y
 
-    def convolution(self, x: str, layer: Layer, stride: int, name: str = "") -> str:
+    def convolution(
+        self, x: str, layer: Layer, stride: int = 1, name: str = "", groups: int = 1
+    ) -> str:
         """For x [N, channels, H, W]. With a name, x may not be negative."""
         strides, pads = [stride] * 2, [len(layer["kernel"]) // 2] * 4
-        y = self.Conv(*self._rounded(x, name, layer), strides=strides, pads=pads)
+        if name:
+            self.layer_inputs[name] = x, [0, 2, 3]
+        if not (found := self._quantised(name, layer)):
+            kernel, bias = self._merged(layer)
+            inputs = x, self.table(kernel.transpose(3, 2, 0, 1)), bias
+        else:
+            steps = found.kernel.transpose(3, 2, 0, 1)
+            if self._compact:  # ONNX Runtime would dequantise it at every call.
+                kernel = self.Mul(self.to_float(steps), found.scales.reshape(-1, 1, 1, 1))
+            else:
+                kernel = self.DequantizeLinear(steps, found.scales, axis=0)
+            inputs = self._rounded(self.Mul(x, found.gain.reshape(-1, 1, 1))), kernel, found.bias
+        y = self.Conv(*inputs, strides=strides, pads=pads, group=groups)
         if (adapter := layer.get("adapter")) and self._compact:
             down, up = (adapter[k].T[..., None, None] for k in ("down", "up"))
             low = self.Conv(x, self.table(down), strides=strides)
             y = self.Add(y, self.Conv(low, self.table(up / len(down)), adapter["bias"]))
         return y
+
+    def _needed(self, last: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The nodes and constants behind these. ONNX Runtime would run the others too."""
+        nodes, wanted = list(last), {name for node in last for name in node.input}
+        for node in reversed(self._nodes):
+            if wanted.intersection(node.output):
+                nodes.append(node)
+                wanted.update(node.input)
+        return nodes[::-1], [x for x in self._constants if x.name in wanted]
 
     def model(self, inputs: Ports, outputs: Mapping[str, tuple[str, type]]) -> Any:
         """The graph so far. `inputs` have types and shapes, and `outputs` a tensor and a type."""
@@ -123,6 +154,7 @@ class Graph:
             [port(k, *x) for k, x in inputs.items()],
             [port(k, x, None) for k, (_, x) in outputs.items()],
         )
-        graph = helper.make_graph(self._nodes + last, "fbjax", *ports, self._constants)
+        nodes, constants = self._needed(last)
+        graph = helper.make_graph(nodes, "fbjax", *ports, constants)
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)

@@ -1,17 +1,20 @@
-"""Runs an export's graphs in ONNX Runtime, without JAX."""
+"""Runs graphs in ONNX Runtime, without JAX: a single one, or those of an export."""
 
 import functools
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fbjax.inference.early_exit.runtime import Batch, Costs, StepOutput
+from fbjax.system.cores import count_cores
 from fbjax.system.errors import FbjaxError
 
 OLDEST_ONNXRUNTIME = (1, 20)
+_MOST_IN_A_BATCH, _MOST_MACS_IN_A_BATCH = 16, 1e9  # More would leave the cache.
 
 
 def import_onnxruntime() -> Any:
@@ -28,14 +31,27 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def open_graph(graph: Path | bytes) -> Any:
-    """A quiet session on the CPU."""
+def open_graph(graph: Path | bytes, streams: int = 1) -> Any:
+    """A quiet session on the CPU, which so many threads will call at once."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.intra_op_num_threads = max(count_cores() - streams + 1, 1)  # Each caller works too.
     # Or the threads of a graph that has ended would take cores from the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+class OnnxGraph:
+    """A graph in memory, to call as an `OpenVinoGraph` is called."""
+
+    def __init__(self, model: Any, streams: int):
+        self._session = open_graph(model.SerializeToString(), streams)
+        self._names = [port.name for port in model.graph.input]
+
+    def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The outputs, in order."""
+        return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
 
 
 class OnnxRuntime:
@@ -61,7 +77,11 @@ class OnnxRuntime:
         return self._open(names[min(iteration, len(names) - 1)])
 
     def batch_size(self, iteration: int) -> int:
-        return 16
+        macs = np.diff(self.costs.macs, prepend=0)[min(iteration, len(self.costs.macs) - 1)]
+        return int(np.clip(_MOST_MACS_IN_A_BATCH // max(macs, 1), 1, _MOST_IN_A_BATCH))
+
+    def for_one_image(self) -> "OnnxRuntime":
+        return self
 
     def step(self, batch: Batch, iteration: int) -> tuple[list[Any], StepOutput]:
         inputs = {"images": batch.images}

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fbjax.system.cores import count_cores
 from fbjax.system.forks import require_unforked
-from fbjax.system.runtime import count_cores
 
 _TELEMETRY = "openvino_telemetry"
 _STARTING = threading.Lock()  # OpenVINO's bindings can deadlock if two threads make the first call.

@@ -45,14 +45,18 @@ class JaxRuntime:
         variables = network.for_prediction(variables)
         self._network, self._variables, self._pixels = network, variables, pixels
         # Small arrays are compiled in. Passing hundreds of them is slow for one image.
-        leaves = jax.tree.leaves(variables)
-        self._large = [jax.device_put(x) for x in leaves if x.size > _LARGEST_CONSTANT]
-        small = [x for x in leaves if x.size <= _LARGEST_CONSTANT]
+        small = [x for x in jax.tree.leaves(variables) if x.size <= _LARGEST_CONSTANT]
         self._key = network.identity and (network.identity, pixels, checksum(small))
         self._program = functools.cache(self._build)
         self._compiled = set[tuple[int, int]]()
         self.streams, self.knows_unknown = count_streams(), knows_unknown
         self.closer_at = network.iterations - 1 if pixels.looks_closer else None
+
+    @functools.cached_property
+    def _large(self) -> list[jax.Array]:
+        """Only when a step runs, since another runtime may hold this one just for its costs."""
+        leaves = jax.tree.leaves(self._variables)
+        return [jax.device_put(x) for x in leaves if x.size > _LARGEST_CONSTANT]
 
     def _count_macs(self, iterations: int) -> list[int]:
         require_unforked()
@@ -110,6 +114,9 @@ class JaxRuntime:
     def batch_size(self, iteration: int) -> int:
         work = np.diff(self.costs.macs, prepend=0)
         return best_batch_size(work[min(iteration, len(work) - 1)])
+
+    def for_one_image(self) -> "JaxRuntime":
+        return self
 
     def step(self, batch: Batch, iteration: int) -> tuple[list[Any], StepOutput]:
         require_unforked()

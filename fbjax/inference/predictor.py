@@ -16,7 +16,7 @@ from fbjax.inference.answers import Answers, Step, answer_in_parts, require_top
 from fbjax.inference.early_exit import scheduler
 from fbjax.inference.early_exit.promises import Calibration, choose_policy
 from fbjax.inference.early_exit.request import UNKNOWN_RATE, Request
-from fbjax.inference.early_exit.rules import Policy
+from fbjax.inference.early_exit.rules import DefaultExit, Policy
 from fbjax.inference.early_exit.runtime import Photo, Runtime, StepOutput
 from fbjax.inference.jobs import answer_job
 from fbjax.inference.taxonomy import Taxonomy
@@ -29,6 +29,7 @@ class Predictor:
     Attributes:
       runtime: What runs the iterations.
       taxonomy, pixels: The classes, and the form of the input.
+      default_exit: How it runs with no option. If None, every image runs in full.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Predictor:
     ):
         self.runtime, self.taxonomy, self.pixels = runtime, taxonomy, pixels
         self.precision = "float32"
+        self.default_exit: DefaultExit | None = None
         self.calibration = calibration
 
     def with_runtime(self, runtime: Runtime) -> Self:
@@ -48,8 +50,8 @@ class Predictor:
         other.runtime = runtime
         return other
 
-    def for_promises(self, request: Request | None = None) -> Self:
-        """The model that keeps the promises of a request, or any promise."""
+    def for_request(self, request: Request | None = None) -> Self:
+        """The model in the precision that suits a request. With none, it can keep any promise."""
         return self
 
     def preprocess(self, images: Images) -> jax.Array:
@@ -113,14 +115,17 @@ class Predictor:
         unknown_rate: float = UNKNOWN_RATE,
         top: int = 1,
     ) -> Answers:
-        """Answers once for each image: by default with the last iteration's class.
+        """Answers once for each image.
+
+        A model that was trained over a backbone stops early on easy images, as its training chose.
+        Any other answers with its last iteration's class.
 
         Args:
           images: See the class.
           max_drop: Let confident images stop early, so that at most this share of the answers
             differ from the full model's. Top-1 then falls by no more. The call checks that on a
             random sample of its images. With too few, it rests on your calibration, or else runs
-            them in full.
+            them in full. With 0, no image stops early.
           min_accuracy: Give the class, else the group, else nothing, so that at least this share
             of the answers given is right.
           max_macs: Run only the iterations that fit in this many multiply-adds for an image.
@@ -138,7 +143,7 @@ class Predictor:
             max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate, deadline
         )
         started = time.monotonic()
-        (model := self.for_promises(request)).check(request)
+        (model := self.for_request(request)).check(request)
         require_top(top)
         if deadline is not None:
             return model._by_deadline(images, request, started + deadline, top)
@@ -172,7 +177,7 @@ class Predictor:
     def check(self, request: Request) -> None:
         """Refuses, before any image is read, what no job could be promised."""
         request.check()
-        self.policy(request._replace(max_drop=None))
+        self.policy(request._replace(max_drop=0) if request.max_drop else request)
 
     def policy(self, request: Request) -> Policy:
         """What keeps a request where no job checks itself. It refuses what cannot be promised."""
@@ -183,7 +188,7 @@ class Predictor:
             "fbjax trains over a backbone can.",
         )
         count = request.affordable(costs := self.runtime.costs)
-        return self._choose_policy(request._replace(deadline=None), costs, count)
+        return self._choose_policy(request, costs, count, default=self.default_exit)
 
     @property
     def calibration(self) -> Calibration | None:

@@ -18,14 +18,14 @@ from fbjax.inference.jax_runtime import JaxRuntime
 from fbjax.networks.image_network import ImageNetwork
 from fbjax.networks.protocol import Variables
 from fbjax.networks.saving import saved_variables
-from fbjax.photos.backbones.checkpoint import own_classifier
+from fbjax.photos.backbones.checkpoint import own_classifiers
 from fbjax.photos.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork
 from fbjax.photos.evaluation import examples
 from fbjax.photos.evaluation.calibration import calibration_on
 from fbjax.photos.evaluation.evaluation import Evaluation, evaluate_examples
 from fbjax.photos.evaluation.examples import Labels
-from fbjax.photos.graphs.backbones import has_graph
-from fbjax.photos.graphs.openvino_runtime import OpenVinoRuntime
+from fbjax.photos.graphs.backbones import has_graphs, has_int8
+from fbjax.photos.graphs.graph_runtime import GraphRuntime
 from fbjax.photos.video.frame_sources import FPS, Source, each_frame
 from fbjax.photos.video.sightings import Sighting, watch_frames
 from fbjax.photos.video.watching import MAX_AGE
@@ -48,28 +48,41 @@ class Classifier(TrainedClassifier):
       runtime: What runs its iterations.
     """
 
+    _chooses_precision = True  # Until the caller does.
+
     def _runtime(self, precision: str | None) -> Runtime:
         network, variables, int8 = self.network, self._variables, precision == "int8"
         if not isinstance(network, MultiScaleNetwork):
             return super()._runtime(precision)
+        config = network.config
         if int8:
             require_openvino("int8")
-        in_openvino = int8 or (precision != "bfloat16" and prefers_openvino())
-        if in_openvino and has_graph(network.config.backbone, variables):
-            return OpenVinoRuntime(network, variables, self.pixels, int8)
-        require(not int8, "int8 is for a model over a pretrained backbone, of under 1.8 GB.")
+            can_round = has_graphs(config, variables) and has_int8(config.backbone)
+            require(can_round, "int8 is for a model over a ViT or a ResNet, of under 1.8 GB.")
+            return GraphRuntime(network, variables, self.pixels).with_int8()
+        if precision != "bfloat16" and prefers_openvino() and has_graphs(config, variables):
+            return GraphRuntime(network, variables, self.pixels)
         network = network.with_precision(precision) if precision else network
-        return JaxRuntime(network, variables, self.pixels, network.config.knows_unknown)
+        return JaxRuntime(network, variables, self.pixels, config.knows_unknown)
 
-    def for_promises(self, request: Request | None = None) -> Self:
-        """The model that keeps a request, or any. In int8, its last answer is the float32 one."""
-        promises = request is None or request.max_drop or request.min_accuracy
-        if not (promises and isinstance(self.runtime, OpenVinoRuntime) and self.runtime.in_int8):
+    def with_runtime(self, runtime: Runtime) -> Self:
+        other = super().with_runtime(runtime)
+        other._chooses_precision = False
+        return other
+
+    def for_request(self, request: Request | None = None) -> Self:
+        """With no option, that may be int8. A promise's last answer is always the float32 one."""
+        if not isinstance(runtime := self.runtime, GraphRuntime):
             return self
-        runtime = self.runtime.ending_exactly()
+        if request is None or request.max_drop or request.min_accuracy:
+            return self._in(runtime.ending_exactly()) if runtime.in_int8 else self
+        in_int8 = self._chooses_precision and self.default_exit and self.default_exit.int8
+        return self._in(runtime.with_int8()) if in_int8 and request.leaves_stopping_open else self
+
+    def _in(self, runtime: GraphRuntime) -> Self:
         other = self.with_runtime(runtime)
-        if not runtime.in_int8:  # The last look needs all the others.
-            other.precision, other.calibration = "float32", self.calibration
+        other.precision = "int8" if runtime.in_int8 else "float32"
+        other.calibration = self.calibration
         return other
 
     def watch(
@@ -82,22 +95,23 @@ class Classifier(TrainedClassifier):
         min_confidence: float | None = None,
         unknown_rate: float = UNKNOWN_RATE,
     ) -> Iterator[Sighting]:
-        """Answers for each frame as it comes, and looks only when the scene has changed.
+        """Answers for each frame as it comes.
 
-        Frames are not independent, so there is no `max_drop` or `min_accuracy`.
+        The first look runs on every frame that differs from noise, and the larger looks when the
+        first sees a change. Frames are not independent, so it makes no promise.
 
         Args:
           source: A video file, a folder of frames, or any iterable of images, which may be endless.
             An image may come as a pair of its time in seconds and itself.
           fps: The rate of images that come without a time.
-          max_age: Look again after this many seconds, even if nothing seems to have changed.
+          max_age: Look in full after this many seconds, even if nothing seems to have changed.
           max_macs, min_confidence, unknown_rate: As for `classify`, on a frame that it looks at.
         """
         request = Request(
             max_macs=max_macs, min_confidence=min_confidence, unknown_rate=unknown_rate
         )
         frames, policy = each_frame(source, fps), self.policy(request)
-        parts = self.runtime, self.pixels, self.taxonomy, policy
+        parts = self.for_request(request).runtime, self.pixels, self.taxonomy, policy
         return watch_frames(frames, *parts, max_age, max_macs)
 
     def evaluate(
@@ -125,7 +139,7 @@ class Classifier(TrainedClassifier):
         )
         self.check(request)
         return evaluate_examples(
-            self.for_promises(request), examples.labelled(images, labels, self), request
+            self.for_request(request), examples.labelled(images, labels, self), request
         )
 
     def calibrate(self, images: Images, labels: Labels | None = None) -> None:
@@ -153,5 +167,5 @@ class Classifier(TrainedClassifier):
         require(module is None, f"{folder} holds a built-in network. Load it without `network`.")
         config, arrays = MultiScaleConfig.from_json(saved["config"]), saved_variables(bundle)
         if "download" in saved:  # A shipped model, too large to ship whole.
-            arrays |= flatten_by_name({"params": own_classifier(config, **saved["download"])})
+            arrays |= flatten_by_name({"params": own_classifiers(config, **saved["download"])})
         return MultiScaleNetwork(config, classes), traverse_util.unflatten_dict(arrays, sep=".")

@@ -16,9 +16,13 @@ _MOST_SUSPECTS = 200
 
 
 def look_names(results: Mapping[str, Any]) -> list[str]:
-    """Each iteration's size in pixels, and whether it is a closer look."""
-    *first, last = map(str, results["sizes"])
-    return [*first, last + ", closer" * results["closer"]]
+    """Each iteration's size in pixels, and whether it is a first look's or a closer one."""
+    names = [str(size) for size in results["sizes"]]
+    if results.get("first_look"):
+        names[0] += ", first look"
+    if results["closer"]:
+        names[-1] += ", closer"
+    return names
 
 
 def giga(macs: float) -> str:

@@ -2,7 +2,8 @@
 
 Format 1 had one flat `architecture`, and recorded less. Format 2 split a network's settings in
 two, and had one schema for the results over a backbone and another for the rest. Format 3
-scored near-copies once, and kept a thumbnail of each training photo, which `TrainedOn` drops.
+scored near-copies once, and kept a thumbnail of each training photo, which `TrainedOn` drops. It
+could also train adapters. Its models still run with them, but a stopped run finishes without.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ import numpy as np
 FORMAT_VERSION = 4
 # Formats 1 and 2 did not mark a shipped calibration. These begin the SHA-256 of its confidences.
 _SHIPPED = ("e2a3d18a9e160767", "bd619718200b0925")
+_OF_ADAPTERS = ("adapter_ranks", "epochs", "batch_size", "learning_rate", "augmentation")
 
 
 def _manifest(version: int, saved: dict[str, Any]) -> None:
@@ -28,6 +30,8 @@ def _manifest(version: int, saved: dict[str, Any]) -> None:
         saved["network"] = {"kind": kind, "config": config}
     if version < 3 and saved.get("network", {}).get("kind") == "multiscale":
         saved["network"]["config"] |= {"knows_unknown": False, "closer": False}
+    if version < 4 and saved.get("network", {}).get("kind") == "multiscale":
+        saved["network"]["config"] |= {"first": None, "joined": False}
 
 
 def _settings(version: int, saved: dict[str, Any]) -> None:
@@ -39,6 +43,9 @@ def _settings(version: int, saved: dict[str, Any]) -> None:
     if version < 4 and "backbone" in saved.get("settings", {}):
         # These counted a test split that such a run may not have had.
         saved["facts"] = {k: x for k, x in saved["facts"].items() if not k.startswith("number of")}
+        for name in _OF_ADAPTERS:
+            saved["settings"].pop(name, None)
+        saved["settings"]["first_backbone"] = ""
 
 
 def _results(version: int, saved: dict[str, Any]) -> None:
@@ -53,6 +60,7 @@ def _results(version: int, saved: dict[str, Any]) -> None:
         scored = saved["images"]["test"]
         saved |= {"series": scored, "effective_images": scored, "one_series_classes": []}
         saved |= {"lookalikes": 0, "without_lookalikes": None, "balanced_top1": None}
+        saved |= {"default": None}
 
 
 def _keep_own_design(path: Path, saved: dict[str, Any]) -> None:

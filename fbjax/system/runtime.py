@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 import importlib.util
-import os
 import platform
 import re
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 import jax
 
 from fbjax.system.allocator import reuse_large_blocks
+from fbjax.system.cores import count_cores
 
 _CPU_OPTIONS = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
@@ -52,11 +52,6 @@ def tuned_jit(function: Callable[..., Any], convolutional: bool = True, **option
 def jit_once(function: Callable[..., Any]) -> Any:
     """`jax.jit` for a light function that runs once. On a CPU it compiles in half the time."""
     return jax.jit(function, compiler_options=_on_cpu({"xla_backend_optimization_level": 0}))
-
-
-def count_cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def count_cpu_streams() -> int:

@@ -88,17 +88,17 @@ class Task(abc.ABC):
     def stage(self, progress: Progress) -> Hashable | None:
         """What the next step trains, or None to stop. Each stage is compiled once."""
 
-    @abc.abstractmethod
     def train_step(self, stage: Any, state: Any, batch: Any, key: jax.Array) -> tuple[Any, dict]:
         """One pure step. It returns the next state and scalar metrics, with a 'loss'."""
+        raise NotImplementedError("Only a task without a stage may leave this out.")
 
     def after_last_step(self, state: Any, step: Callable[[Any, Any, int], Any]) -> Any:
         """The final state. `step(state, batch, number)` is a step of the last stage."""
         return state
 
-    @abc.abstractmethod
     def evaluate(self, state: Any, progress: Progress) -> dict[str, Any]:
         """Returns validation figures for the history, and may change `progress.notes`."""
+        return {}
 
     @abc.abstractmethod
     def finish(self, state: Any, progress: Progress) -> Fitted:

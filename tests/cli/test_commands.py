@@ -56,7 +56,7 @@ def test_any_name_can_be_given_and_stays_text_in_a_spreadsheet(
     [
         (["absent.jpg"], "no file or folder absent.jpg"),
         (["--model=cifar100", "--top=0", "x.jpg"], "top must be"),
-        (["--model=cifar100", "--max_drop", "-1", "x.jpg"], "between 0 and 1, not -1"),
+        (["--model=cifar100", "--max_drop", "-1", "x.jpg"], "under 1, not -1"),
         (["--csv", "--json", "x.jpg"], "not both"),
         (["--model=sorter", "--csv", "1"], "classifiers only"),
     ],

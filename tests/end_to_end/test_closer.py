@@ -34,7 +34,8 @@ def model(site):
 
 def test_it_looks_at_the_subject_and_gains_by_that(site, model):
     (home, boxes), results = site, results_of(site[0] / "run")
-    answers, wanted = model.classify(list(boxes), unknown_rate=0), np.array([*boxes.values()])
+    answers = model.classify(list(boxes), max_drop=0, unknown_rate=0)
+    wanted = np.array([*boxes.values()])
     top1 = np.mean(
         [name == file.parent.name for name, file in zip(answers.names, boxes, strict=True)]
     )
@@ -58,7 +59,7 @@ def test_a_subject_in_any_corner_gets_its_class(model, size):
 
 def test_every_way_in_gives_the_same_boxes(site, model):
     files = list(site[1])
-    wanted, last = model.classify(files), [*model.stream(files)][-1]
+    wanted, last = model.classify(files, max_drop=0), [*model.stream(files)][-1]
     np.testing.assert_array_equal(last.boxes, wanted.boxes)
     for given in ([x.read_bytes() for x in files], (np.asarray(Image.open(x)) for x in files)):
         np.testing.assert_array_equal(model.classify(given, max_drop=1e-4).boxes, wanted.boxes)
@@ -66,7 +67,7 @@ def test_every_way_in_gives_the_same_boxes(site, model):
 
 
 def test_early_exit_and_its_promise_apply(site, model):
-    files, full = list(site[1]) * 3, model.classify(list(site[1]) * 3)
+    files, full = list(site[1]) * 3, model.classify(list(site[1]) * 3, max_drop=0)
     early = model.classify(files, max_drop=0.2)
     stopped = early.iterations < len(model.macs)
     assert stopped.any() and np.not_equal(early.names, full.names).mean() <= 0.2
@@ -97,12 +98,10 @@ def test_show_writes_a_picture_of_each_photo_and_overwrites_none(site, model, tm
     assert Image.open(tmp_path / "1.looks.png").width > 800
 
 
-def test_a_second_run_computes_nothing_and_adapters_go_with_it(site, tmp_path, caplog):
+def test_a_second_run_computes_nothing(site, tmp_path, caplog):
     caplog.set_level("INFO", "fbjax")
     assert train(site[0], tmp_path / "again", sizes=(16, 32))["closer"]
     assert not re.search("images are new", caplog.text)
-    tuned = train(site[0], tmp_path / "tuned", sizes=(16, 32), adapter_ranks=(2,), steps=5)
-    assert tuned["closer"] and fbjax.load(tmp_path / "tuned").classify(site[1]).names
 
 
 def test_where_it_does_not_pay_there_is_none(site, tmp_path):

@@ -27,7 +27,7 @@ def test_the_walkthrough_runs_beside_a_package_called_experiments(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], {})
     rows = {f"new_photos/{x.name}": x.parent.name for x in Path("sorted").glob("*/*")}
-    wanted = fbjax.load("runs/mine").classify(list(rows), max_drop=0.01)
+    wanted = fbjax.load("runs/mine").classify(list(rows))
     assert list(rows.values()) == [x or "unknown" for x in wanted.names] and len(rows) == 99
     assert standalone.stdout.split()[-1].strip("()") == rows["new_photos/1.jpg"]
     report = Path("runs/mine/report.html").read_text("utf-8")

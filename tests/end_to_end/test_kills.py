@@ -19,10 +19,6 @@ def photos(folder, steps):
     return [f"--source={tiny.write_folders(folder, 1200)}", f"--backbone={backbone}"]
 
 
-def photos_tuned(folder, steps):
-    return [*photos(folder, steps), "--adapter_ranks=2", f"--steps={steps}"]
-
-
 def pose(folder, steps):
     source = stick_people.write_json(folder, stick_people.rows(folder, 120))
     return [f"--source={source}", f"--steps={steps}", *stick_people.FLAGS]
@@ -38,7 +34,6 @@ def sorting(folder, steps):
     [
         (images, 20),
         (photos, 4),
-        (photos_tuned, 4),
         (pose, 3),
         (sorting, 3),
     ],
@@ -50,7 +45,7 @@ def test_a_run_killed_at_any_moment_ends_with_the_same_weights(tmp_path, task, k
     def launch(name):
         folders = (f"--workdir={tmp_path / name}", f"--data_dir={tmp_path / f'{name} cache'}")
         own = ("--checkpoint_every=2", *folders[: 1 + reads_images])
-        command = "images" if task in (photos, photos_tuned) else task.__name__
+        command = "images" if task is photos else task.__name__
         return start("-m", f"experiments.{command}", *flags, *own)
 
     finish(launch("whole"))
@@ -58,7 +53,7 @@ def test_a_run_killed_at_any_moment_ends_with_the_same_weights(tmp_path, task, k
         # The first kill comes in data preparation. Later, a run spends most of its time saving.
         preparing = reads_images and not kill
         watched = "killed cache/*/*/*" if preparing else "killed/checkpoints/*"
-        if (task is photos and kill) or (task is photos_tuned and kill == 1):
+        if task is photos and kill:
             watched = "killed cache/fbjax_features/*/*/*.npz"
         process, seen = launch("killed"), set(tmp_path.glob(watched))
         while process.poll() is None and set(tmp_path.glob(watched)) <= seen:

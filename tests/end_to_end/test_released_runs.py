@@ -13,7 +13,7 @@ from experiments import images
 from fbjax.storage.bundles import read_json
 from fbjax.system.settings import flatten, from_flat
 from fbjax.training.checkpoints import read_newest
-from tests import released_runs, stick_people, tiny, untidy
+from tests import backbones, released_runs, stick_people, tiny, untidy
 from tests.processes import FIXTURES
 from tests.released_runs import RESNET
 from tests.resumed import assert_ends_alike, stopped, weights
@@ -45,7 +45,7 @@ RESUMED = {
     "format_1/midway/sorter/stopped": sorter,
     **{
         f"format_2/{name}": getattr(released_runs, name)
-        for name in ("feedback", "resnet", "own", "photos_tuned", "hourglass", "adder")
+        for name in ("feedback", "resnet", "own", "hourglass", "adder")
     },
     "format_3/own": released_runs.own,
 }
@@ -72,6 +72,15 @@ def test_a_run_over_a_frozen_backbone_finishes_on_all_of_its_photos(name):
     assert new["top1"] == pytest.approx(old["val_top1"], abs=0.03)
     ours, theirs = (fbjax.load(x).probabilities(tiny.images(200, 1)[0]) for x in (run, finished))
     assert np.mean(ours.argmax(-1) == theirs.argmax(-1)) > 0.95
+
+
+def test_a_run_that_was_training_adapters_finishes_without_them(caplog):
+    run = stopped(finished := FIXTURES / "format_2/photos_tuned")
+    released_runs.write_bitmaps("photos", 500)
+    images.main(["photos", f"--backbone={backbones.write(Path('backbone'))}", f"--workdir={run}"])
+    assert "finishes without them" in caplog.text and "adapters" not in fbjax.load(run).variables
+    new, old = (read_json(each / "results.json") for each in (run, finished))
+    assert new["top1"][-1] == pytest.approx(old["top1"][-1], abs=0.05)
 
 
 def test_muons_state_restores(caplog):

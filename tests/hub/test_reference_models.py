@@ -14,11 +14,12 @@ import fbjax
 from fbjax.data.image_files import open_image
 from fbjax.data.pixels import PixelFormat
 from fbjax.photos.backbones.checkpoint import read_backbone, read_preprocessing
+from fbjax.photos.backbones.hub import MOBILENET
 from tests import backbones
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.hub
-NAMES = ["facebook/dinov2-small", "timm/resnet18.a1_in1k"]
+NAMES = ["facebook/dinov2-small", "timm/resnet18.a1_in1k", MOBILENET]
 if os.environ.get("FBJAX_TEST_BACKBONES") == "all":
     NAMES += ["google/vit-base-patch16-224", "timm/resnet50.a1_in1k"]
 
@@ -42,7 +43,7 @@ def reference(name):
 
         def forward(x):
             features = model.forward_head(model.forward_features(x), pre_logits=True)
-            return features, model.fc(features)
+            return features, model.get_classifier()(features)
     else:
         import transformers
 

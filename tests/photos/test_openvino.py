@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import json
+import re
 import shutil
 
 import jax
@@ -19,10 +20,10 @@ from fbjax.inference import trace_cache
 from fbjax.inference.early_exit.runtime import Batch
 from fbjax.inference.jax_runtime import JaxRuntime
 from fbjax.networks.image_network import variable_shapes
-from fbjax.photos.backbones.multiscale import MultiScaleConfig, MultiScaleNetwork
+from fbjax.photos.backbones.multiscale import BackbonePass, MultiScaleConfig, MultiScaleNetwork
 from fbjax.photos.backbones.resnet import ResNetConfig
 from fbjax.photos.backbones.vit import ViTConfig
-from fbjax.photos.graphs import ranges
+from fbjax.photos.graphs import graph_runtime, ranges
 from fbjax.photos.training.features import FeatureStore
 from fbjax.photos.training.known import fit_known
 from tests import over_backbone, scenes, tiny
@@ -58,9 +59,7 @@ def random_model(kind):
     plain = MultiScaleNetwork(dataclasses.replace(config, knows_unknown=False), 4)
     variables = jax.tree.map_with_path(weights, variable_shapes(plain, 96))
     features = random.normal(size=(40, config.backbone.features))
-    known = fit_known(features, np.arange(40) % 4, np.arange(40), np.ones(40, bool), -features[:2])[
-        0
-    ]._asdict()
+    known = fit_known(features, np.arange(40) % 4, np.arange(40), -features[:2])[0]._asdict()
     variables["known"] = {config.name(t): known for t in range(3)}
     framing = {"stretch": True, "looks_closer": True} if closer else {"window": 96}
     pixels = PixelFormat(size=100, mean=(120, 110, 100), deviation=(60, 50, 70), **framing)
@@ -90,8 +89,8 @@ def test_training_features_equal_jax(kind, tmp_path):
     images = fbjax.ImageSet.from_arrays(np.stack([x[:100, :100] for x in PHOTOS]), np.zeros(7))
     for in_openvino in (True, False):
         parts = model.variables["params"]["backbone"], model.pixels, tmp_path / str(in_openvino)
-        store, look = FeatureStore(BACKBONES[kind], *parts), model.network.config.look(0)
-        store.adapters, store._in_openvino = model.variables["adapters"], in_openvino
+        store, look = FeatureStore(BACKBONES[kind], *parts), BackbonePass(32)
+        store._in_openvino = in_openvino
         found.append([store.features(images, look), np.stack(list(store.maps(images, look)))])
     for own, wanted in zip(*found, strict=True):
         np.testing.assert_allclose(own, wanted, rtol=2e-3, atol=2e-3)
@@ -102,13 +101,31 @@ def test_int8_is_near_float32_in_the_library_and_in_an_export(onnx_extra, kind, 
     model, exact = random_model(kind).with_precision("int8"), in_jax(kind).probabilities(PHOTOS)
     fbjax.export_onnx(model, tmp_path)
     onnx.checker.check_model(tmp_path / "iteration2.onnx")
-    assert model.for_promises().precision == "float32"  # Its last look needs the others.
+    assert model.for_request().precision == "float32"  # Its last look needs the others.
     for each in (model, model.with_runtime(OnnxRuntime(tmp_path))):
         errors = abs(each.probabilities(PHOTOS) - exact).mean((1, 2))
         assert errors.min() > 1e-5 and errors.max() < 0.3 * exact.std(1).mean()
     np.testing.assert_array_equal(
         model.probabilities(PHOTOS)[:, 2:6], model.probabilities(PHOTOS[2:6])
     )
+
+
+def test_both_libraries_run_the_same_int8_weights(monkeypatch):
+    found = {}
+    for choice in (True, False):
+        monkeypatch.setattr(graph_runtime, "prefers_onnxruntime_for_int8", lambda x=choice: x)
+        model = random_model("swiglu").with_precision("int8")
+        found[model.runtime.name] = model.probabilities(PHOTOS)
+    assert list(found) == ["ONNX Runtime, in int8", "OpenVINO, in int8"]
+    exact = in_jax("swiglu").probabilities(PHOTOS)
+    assert all(1e-5 < abs(x - exact).mean() < 0.3 * exact.std(1).mean() for x in found.values())
+
+
+def test_a_job_of_any_length_compiles_each_look_once():
+    model = random_model("vit").with_precision("float32")
+    for count in (2, 5, 7):
+        model.probabilities(PHOTOS[:count])
+    assert len(model.runtime._compiled) == 3
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +165,7 @@ def test_the_commands_take_int8_and_convert_once(
     photos = str(tiny.write_folders(tmp_path / "new", 240, over_backbone.NAMES, seed=9))
     flags = [f"--model={shutil.copytree(home / 'run/model', tmp_path / 'm')}", "--precision=int8"]
     assert predict.main([*flags, photos]) == evaluate.main([*flags, photos]) == 0
-    assert "Ran in OpenVINO, in int8." in caplog.text
+    assert re.search("Ran in (OpenVINO|ONNX Runtime), in int8.", caplog.text)
     calibrate.main([*flags, photos])
     export.main([*flags, "--max_drop=0.1", f"--out={tmp_path / 'out'}"])
     facts = json.loads((tmp_path / "out/model.json").read_text())

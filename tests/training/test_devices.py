@@ -8,11 +8,9 @@ from fbjax.classification.trainer import classification_task
 from fbjax.cli import hosts
 from fbjax.modular.sorting.sorter import sorting_problem
 from fbjax.modular.trainer import AgentTask
-from fbjax.photos.training.trainer import PretrainedClassification
 from fbjax.pose.trainer import pose_task
 from fbjax.training import loop
 from tests import own_tasks, stick_people, tiny
-from tests.over_backbone import settings_and_data
 from tests.presets import preset
 
 
@@ -51,11 +49,6 @@ def pose(home):
     return task, range(2), task.batch(0)
 
 
-def adapters(home):
-    task = PretrainedClassification(*settings_and_data(home, adapter_ranks=(2,)), home / "cache")
-    return task, "adapters", next(task.batches(0))
-
-
 def task_of(train, module, monkeypatch):
     """The first task that a call would run."""
 
@@ -89,7 +82,6 @@ TASKS = {
     "monolithic": lambda get: sorting("sort_monolithic", "monolithic"),
     "resnet": lambda get: classification(range(1), network="resnet", depth=2, optimizer="adamw"),
     "pose": lambda get: pose(get("tmp_path")),
-    "adapters": lambda get: adapters(get("home")),
     "own task": lambda get: own_task(get("monkeypatch")),
     "adder": lambda get: agent(fbjax.train_adder, fbjax.AdderSettings(), get("monkeypatch")),
     "comparer": lambda get: agent(

@@ -74,10 +74,8 @@ def _paper_costs() -> np.ndarray:
 def _photos() -> Picture:
     with charts.figure_style():
         figure = charts.new_figure(9.6, 3.6)
-        titles = {"photos": "Caltech-101, photos", "photos_tuned": "Caltech-101, photos_tuned"}
-        titles["cars_photos"] = "Stanford Cars, photos"
+        titles = {"photos": "Caltech-101", "cars_photos": "Stanford Cars"}
         panels = figure.subplots(1, len(titles), sharex=True)
-        panels[1].sharey(panels[0])
         axes_names = "Mean multiply-adds for an image (G)", "Test top-1 (%)"
         for axes, (name, title) in zip(panels, titles.items(), strict=True):
             charts.draw_lines(axes, trade_off_lines(measurement(name), 1e9), *axes_names)
@@ -101,7 +99,7 @@ def _timeline() -> Picture:
                 style: Any = {"color": colours[name], "label": name.replace("_", " ") * (not place)}
                 axes.broken_barh(spans, (place - 0.4, 0.8), antialiased=False, linewidth=0, **style)
         axes.vlines(np.flatnonzero(found["looks"]) / FPS, 2.6, 3.2, "black", linewidth=1)
-        axes.set_yticks([0, 1, 2, 2.9], [*rows, "Its looks"])
+        axes.set_yticks([0, 1, 2, 2.9], [*rows, "Its larger looks"])
         axes.set(xlabel="Seconds", xlim=(0, len(found["truth"]) / FPS), ylim=(3.4, -0.6))
         axes.spines[["top", "right", "left"]].set_visible(False)
         figure.legend(loc="outside upper center", ncols=len(names), columnspacing=1, handlelength=1)

@@ -6,8 +6,6 @@ from fbjax.photos.report import giga, look_names
 from fbjax.report.parts import Table, percent
 from tools.manual.records import measurement
 
-_OF_EARLY_EXIT = ("macs", "top1", "min_confidence")
-
 
 def _each_look(run: dict, top1: list[float]) -> list[list[str]]:
     columns = zip(look_names(run), answer_macs(run), top1, strict=True)
@@ -15,45 +13,50 @@ def _each_look(run: dict, top1: list[float]) -> list[list[str]]:
 
 
 def photos(*names: str) -> Table:
-    """Runs over a backbone: each look alone, and then early exit."""
+    """Runs over a backbone: each look alone, and then the default."""
     rows = list[list]()
     for name in names:
-        run, (row, *_) = measurement(name), measurement(name)["early_exit"]
-        work = "{} ({} to {})".format(*map(giga, (row["mean_macs"], *row["macs_range"])))
-        found = [*_each_look(run, run["top1"]), ["`max_drop=0.01`", work, percent(row["top1"])]]
-        for early in measurement("looks").get(name, {}).get("runs", ()):
-            macs, top1, least = (early[f"early_naming_all_{x}"] for x in _OF_EARLY_EXIT)
-            found.append([f"`min_confidence={least:.2f}`", giga(macs), percent(top1)])
-        found = [row for row in found if row not in (x[1:] for x in rows)]  # Frozen looks repeat.
-        rows += [[f"`{name}`" * (not index), *row] for index, row in enumerate(found)]
-    return Table("", ["Run", "Pixels, or option", "G multiply-adds", "Top-1"], rows)
+        run, default = measurement(name), measurement(name)["default"]
+        as_run = [f"The default, in {default['precision']}", giga(default["mean_macs"])]
+        found = [*_each_look(run, run["top1"]), [*as_run, percent(default["top1"])]]
+        rows += [[run["data"] * (not index), *row] for index, row in enumerate(found)]
+    return Table("", ["Photos", "Pixels", "G multiply-adds", "Top-1"], rows)
+
+
+def defaults() -> Table:
+    """The default's top-1 and then a full pass's, on plain and spoilt photos."""
+    kinds, rows = ("plain", "grey", "dark", "blurred"), []
+    for name, run in measurement("defaults").items():
+        pairs = (
+            [percent(run[kind][way]["top1"], 1) for way in ("default", "full")] for kind in kinds
+        )
+        speed = run["plain"]["full"]["seconds"] / run["plain"]["default"]["seconds"]
+        rows.append([name, f"{speed:.1f}", *("{} ({})".format(*x) for x in pairs)])
+    return Table("", ["Photos", "Speed", *map(str.capitalize, kinds)], rows)
 
 
 def looks() -> Table:
     """A closer look, beside its controls."""
     runs = [measurement("looks")[name] for name in ("wide_frames", "camera_traps")]
     ways = {
-        "top1": "`photos`, for at most 8.9 G",
+        "top1": "A whole look and a closer one, 8.9 G",
         "plain_top1": "One whole look at 266 pixels, 9.0 G",
         "central_box_top1": "The same looks, with a fixed central box",
         "centre_crop_top1": "The makers' crop, 6.1 G",
     }
     rows = [[way, *(percent(run[key], 1) for run in runs)] for key, way in ways.items()]
-    macs, top1 = (runs[1][f"early_naming_all_{x}"] for x in _OF_EARLY_EXIT[:2])
-    rows.append([f"Early exit that names every photo, {giga(macs)} G", "", percent(top1, 1)])
     return Table("", ["Looks", "Wide frames", "Camera traps"], rows)
 
 
 def photos_headline() -> Table:
-    """The usual model, and early exit with each preset."""
-    probe, frozen = measurement("photos_timed")["probe_top1"], measurement("photos")
-    rows = [
-        ["DINOv2-S and a linear probe, in PyTorch", giga(frozen["size_macs"][-1]), percent(probe)]
-    ]
-    for name in ("photos", "photos_tuned"):
-        row = measurement(name)["early_exit"][0]
-        rows.append([f"`{name}`, `max_drop=0.01`", giga(row["mean_macs"]), percent(row["top1"])])
-    return Table("", ["Model", "Mean G multiply-adds", "Top-1"], rows)
+    """The usual model beside the default."""
+    sides = measurement("photos_speed")["sides"]
+    names = {
+        "peer": f"DINOv2-S and a linear probe ({sides['peer']['variant']})",
+        "default": "fbjax",
+    }
+    rows = [[x, f"{sides[k]['rate']:.0f}", percent(sides[k]["top1"])] for k, x in names.items()]
+    return Table("", ["Model", "Photos a second", "Top-1"], rows)
 
 
 def imagenet() -> Table:
@@ -65,8 +68,8 @@ def imagenet() -> Table:
 def video() -> Table:
     """`watch`, beside other ways to answer for every frame."""
     sides = measurement("video")["sides"]
-    ways = {"full": "Every frame", "cascade": "Every frame, `min_confidence=0.8`"}
-    ways |= {"kth": f"One frame in {sides['kth']['k']}", "watch": "`watch`"}
+    ways = {"full": "Every frame in full", "kth": f"One frame in {sides['kth']['k']}"}
+    ways |= {"watch": "`watch`"}
     rows = [
         [
             way,
@@ -80,21 +83,9 @@ def video() -> Table:
     return Table("", ["Way", "Right (%)", "G multiply-adds", "ms", "Delays"], rows)
 
 
-def int8() -> Table:
-    """What rounding costs."""
-    rows = [
-        [name, percent(run["float32"]), percent(run["int8"]), f"{run['export_bytes'] / 1e6:.1f}"]
-        for name, run in measurement("int8").items()
-    ]
-    return Table("", ["Run", "float32", "int8", "Its export (MB)"], rows)
-
-
 def photo_sides() -> Table:
-    """From JPEG files to names, beside the peers. The ratios give the other speeds."""
-    table = photos_benchmark.sides_table(measurement("photos_speed"))
-    shown = ("peer", "peer, smallest size", "peer, float32", "full pass", "full pass, JAX")
-    rows = [row for row in table.rows if row[0] in shown or row[0].endswith("early exit")]
-    return Table("", table.header, rows)
+    """From JPEG files to names, beside the peers."""
+    return photos_benchmark.sides_table(measurement("photos_speed"))._replace(caption="")
 
 
 def photo_ratios() -> Table:

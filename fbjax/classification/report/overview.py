@@ -10,6 +10,8 @@ from fbjax.classification.report.text import (
     describe_lookalikes,
     describe_macs,
     describe_series,
+    describe_work,
+    percent_within,
     with_interval,
 )
 from fbjax.inference import predictions
@@ -32,6 +34,28 @@ def tested_on(run: SavedRun) -> str:
     return f"{count:,} test images of {data}"
 
 
+def top1_as_run(run: SavedRun) -> float:
+    """That of `classify` with no option."""
+    default = run.results["default"]
+    return default["top1"] if default else run.results["top1"][-1]
+
+
+def _default_work(run: SavedRun) -> str:
+    default = run.results["default"]
+    rounded = " The backbone runs in int8 on a CPU." if default["precision"] == "int8" else ""
+    if default["stopped"][-1] == 1:
+        return f"No photo stops early, as training could not show that to be safe.{rounded}"
+    work = describe_work(default["mean_macs"], 1 - default["mean_macs"] / _full_macs(run))
+    return f"{1 - default['stopped'][-1]:.0%} of the photos stop early: {work}.{rounded}"
+
+
+def describe_default(run: SavedRun) -> str:
+    """The score and the work of a model that chooses when to stop."""
+    top1, count = top1_as_run(run), run.results["effective_images"]
+    within = percent_within(top1, interval(top1, count), 2)
+    return f"As it runs with no option, top-1 is {within}.\n{_default_work(run)}"
+
+
 def caveats(run: SavedRun) -> Iterator[str]:
     """What the run's score rests on, where that is not many independent images of each class."""
     results, images = run.results, run.results["images"]["test"]
@@ -46,7 +70,7 @@ def caveats(run: SavedRun) -> Iterator[str]:
     if results["cross_validated"] and (single := [x for x, count in counts if count == 1]):
         yield f"A class of one photo trains, but cannot be scored: {some_of(single)}."
     balanced = results["balanced_top1"]
-    if balanced is not None and abs(balanced - results["top1"][-1]) >= _NOTABLE_GAP:
+    if balanced is not None and abs(balanced - top1_as_run(run)) >= _NOTABLE_GAP:
         yield f"With every class weighed equally, top-1 is {percent(balanced, 1)}%."
 
 
@@ -56,7 +80,7 @@ def _estimates(run: SavedRun) -> list[dict[str, Any]]:
 
 
 def _full_macs(run: SavedRun) -> float:
-    """The work of `classify` with no option."""
+    """The work of a full pass."""
     return max(work.answer_macs(run.results)[-1], 1)
 
 
@@ -86,7 +110,7 @@ def exits_table(run: SavedRun) -> Table:
 
 def _accuracy(run: SavedRun) -> Card:
     results = run.results
-    top1, unknown = results["top1"][-1], results.get("unknown")
+    top1, unknown = top1_as_run(run), results.get("unknown")
     low, high = (percent(end, 1) for end in interval(top1, results["effective_images"]))
     sentences = [
         f"On {tested_on(run)}, in {len(results['class_names']):,} classes.",
@@ -98,7 +122,9 @@ def _accuracy(run: SavedRun) -> Card:
 
 
 def _chosen_exit(run: SavedRun) -> tuple[str, float, float] | None:
-    """The flags of the most cautious promise, or else of a plain threshold; the work; top-1."""
+    """The flags of the default, else a promise, else a plain threshold; the work; top-1."""
+    if default := run.results["default"]:
+        return "No option", default["mean_macs"], default["top1"]
     if rows := _estimates(run):
         return f"--max_drop={rows[0]['max_drop']}", rows[0]["mean_macs"], rows[0]["top1"]
     if not (curve := work.curve(run.results)):
@@ -111,6 +137,11 @@ def _saving(run: SavedRun) -> Card:
     question = "What would early exit save?"
     if len(run.results["macs"]) == 1:
         return Card(question, "Nothing", "This network answers only once.")
+    if default := run.results["default"]:
+        saved = _saved(run, default["mean_macs"])
+        detail = f"{_default_work(run)} A full pass scores {percent(run.results['top1'][-1], 1)}%."
+        answer = f"About {saved}% of the work" if saved > 0 else "Nothing"
+        return Card("What does early exit save?", answer, detail)
     if not (chosen := _chosen_exit(run)):
         return Card(question, "Not recorded", "Run fbjax evaluate with --max_drop.")
     flags, macs, top1 = chosen
@@ -127,7 +158,7 @@ def _saving(run: SavedRun) -> Card:
 
 def _trouble(run: SavedRun) -> Card:
     question, count = "What does it get wrong?", run.results["images"]["test"]
-    wrong = round(count * (1 - run.results["top1"][-1]))
+    wrong = round(count * (1 - top1_as_run(run)))
     answer = f"{wrong:,} of {count:,} images"
     if not wrong:
         return Card(question, answer, "It names every one rightly.")

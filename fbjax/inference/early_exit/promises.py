@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fbjax.inference.early_exit.request import Request
-from fbjax.inference.early_exit.rules import Policy
+from fbjax.inference.early_exit.rules import DefaultExit, Policy
 from fbjax.inference.early_exit.runtime import Costs
 from fbjax.inference.early_exit.sampling import smallest_job
 from fbjax.inference.early_exit.scoring import Outcomes, score
@@ -135,17 +135,21 @@ def choose_policy(
     costs: Costs,
     count: int = 0,
     sample: Outcomes | None = None,
+    default: DefaultExit | None = None,
 ) -> Policy:
     """The policy that keeps a request.
 
     Args:
       count: How many iterations may run. By default all.
       sample: Of the job itself. Without one, `max_drop` rests on the calibration if it can.
+      default: The model's, if it has one.
     """
     count = count or len(costs.macs)
     policy = full = Policy(costs.to_reach(count - 1), unknown_rate=request.unknown_rate)
     if request.min_confidence is not None:
         policy = full._replace(iterations=tuple(range(count)), stop_at=request.min_confidence)
+    if default and request.leaves_stopping_open:
+        policy = default.policy(request.unknown_rate)
     basis, for_answers = "", known.outcomes if known else None
     if sample:
         policy = _early_policy(sample, full, request, costs)

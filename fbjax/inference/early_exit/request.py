@@ -24,10 +24,20 @@ class Request(NamedTuple):
         """Two promises share the chance of being broken."""
         return 1 - (1 - self.confidence) / (2 if self.max_drop and self.min_accuracy else 1)
 
+    @property
+    def leaves_stopping_open(self) -> bool:
+        """Whether no option says when to stop, so that a model's `DefaultExit` does."""
+        limits = self.max_drop, self.min_confidence, self.max_macs, self.deadline
+        return all(limit is None for limit in limits)
+
     def check(self) -> None:
         """Refuses impossible values, and options that do not go together."""
         max_drop, min_confidence, deadline = self.max_drop, self.min_confidence, self.deadline
-        for name in ("max_drop", "min_accuracy", "confidence"):
+        require(
+            max_drop is None or 0 <= max_drop < 1,
+            f"max_drop must be 0 or more and under 1, not {max_drop}.",
+        )
+        for name in ("min_accuracy", "confidence"):
             share = getattr(self, name)
             require(share is None or 0 < share < 1, f"{name} must be between 0 and 1, not {share}.")
         require(

@@ -20,6 +20,7 @@ class Policy(NamedTuple):
       answer_at: A class or a group is given only if it is this probable.
       unknown_rate: An image that is less familiar than this is unknown.
       promise: What that guarantees, in words.
+      wary: Whether an unfamiliar image goes on, even if none is to be called unknown.
     """
 
     iterations: tuple[int, ...]
@@ -27,11 +28,29 @@ class Policy(NamedTuple):
     answer_at: float = 0
     unknown_rate: float = 0
     promise: str = ""
+    wary: bool = False
 
     @property
     def familiar_at(self) -> float:
         """An image stops early only if it is this familiar."""
-        return self.unknown_rate and max(self.unknown_rate, _DOUBTFUL)
+        return max(self.unknown_rate, _DOUBTFUL) if self.unknown_rate or self.wary else 0
+
+
+class DefaultExit(NamedTuple):
+    """How a model runs when the caller does not say when to stop. Its training chooses that.
+
+    Attributes:
+      iterations, stop_at: As in `Policy`.
+      int8: Whether its backbone runs in int8, where that can be had.
+    """
+
+    iterations: tuple[int, ...]
+    stop_at: float = math.inf
+    int8: bool = False
+
+    def policy(self, unknown_rate: float) -> Policy:
+        """What stops the images as it says."""
+        return Policy(self.iterations, self.stop_at, unknown_rate=unknown_rate, wary=True)
 
 
 def should_stop(

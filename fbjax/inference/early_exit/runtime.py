@@ -102,5 +102,8 @@ class Runtime(Protocol):
     def batch_size(self, iteration: int) -> int:
         """How many images this iteration runs best on. A step gets no more."""
 
+    def for_one_image(self) -> "Runtime":
+        """The same, set to answer a single image soonest."""
+
     def step(self, batch: Batch, iteration: int) -> tuple[Sequence[Any], StepOutput]:
         """Runs an iteration, counted from 0. It also gives the carry for the next."""

@@ -22,7 +22,7 @@ def smallest_job(request: Request, costs: Costs) -> int:
 def sample_size(count: int, request: Request, costs: Costs) -> int:
     """For a job of `count` images. It is 0 if the job has nothing to check, or is too small."""
     max_drop, confidence = request.max_drop, request.confidence_of_each
-    if max_drop is None or len(costs.macs) == 1 or count < smallest_job(request, costs):
+    if not max_drop or len(costs.macs) == 1 or count < smallest_job(request, costs):
         return 0
     # A sample of n wastes the savings of n images. The test's margin wastes a share of all the
     # savings that goes as 1 / sqrt(n max_drop). The sum is least at this power.

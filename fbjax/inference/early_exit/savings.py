@@ -12,7 +12,7 @@ from fbjax.inference.early_exit.promises import (
     choose_policy,
 )
 from fbjax.inference.early_exit.request import UNKNOWN_RATE, Request
-from fbjax.inference.early_exit.rules import NOTHING, Policy
+from fbjax.inference.early_exit.rules import NOTHING, DefaultExit, Policy
 from fbjax.inference.early_exit.runtime import Costs
 from fbjax.inference.early_exit.sampling import sample_order, sample_size
 from fbjax.inference.early_exit.scoring import Outcomes, Score, score
@@ -28,12 +28,16 @@ _SURE_AND_CHANGED = (1, False, 1, False, 1, False)  # One image's `Outcomes`.
 
 
 def score_job(
-    known: Calibration | None, outcomes: Outcomes, request: Request, costs: Costs
+    known: Calibration | None,
+    outcomes: Outcomes,
+    request: Request,
+    costs: Costs,
+    default: DefaultExit | None = None,
 ) -> Score:
     """What `classify` does with these images as one job."""
     positions = sample_order(outcomes.images)[: sample_size(outcomes.images, request, costs)]
     sample = outcomes.take(positions) if len(positions) else None
-    policy = choose_policy(known, request, costs, request.affordable(costs), sample)
+    policy = choose_policy(known, request, costs, request.affordable(costs), sample, default)
     return score(outcomes, policy, positions)
 
 

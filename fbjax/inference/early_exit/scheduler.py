@@ -89,9 +89,10 @@ def _run(
     """Yields each batch's positions among the images, the look at each, and which of them stop."""
     images = iter(images)
     head = list(itertools.islice(images, 2))
-    streams, sizes = 1, [1] * len(policy.iterations)  # One image is quicker without a thread.
     if len(head) > 1:
         streams, sizes = runtime.streams, [runtime.batch_size(t) for t in policy.iterations]
+    else:  # One image is quicker without a thread.
+        runtime, streams, sizes = runtime.for_one_image(), 1, [1] * len(policy.iterations)
     queues = _Queues(itertools.chain(head, images), sizes)
     running = collections.deque[tuple[_Job, Callable]]()
 
@@ -136,6 +137,17 @@ def by_image(
             first += 1
         if ready:
             yield ready
+
+
+def one_image(
+    runtime: Runtime, image: Photo, iterations: Sequence[int]
+) -> Iterator[tuple[StepOutput, Sequence[Any]]]:
+    """Yields the look and the carry of each of these iterations, when it is asked for."""
+    runtime, job = runtime.for_one_image(), _Job(0, np.zeros(1), np.fromiter([image], object))
+    for iteration in iterations:
+        carry, look = _step(runtime, job, iteration)
+        job = job._replace(carry=carry)
+        yield StepOutput(*(x[0] for x in look)), carry
 
 
 def by_iteration(

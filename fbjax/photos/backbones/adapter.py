@@ -1,4 +1,4 @@
-"""Low-rank adapters (Hu et al., 2021), which fit frozen weights to one size of image."""
+"""Low-rank adapters (Hu et al., 2021) for one size of image, which some saved models have."""
 
 from typing import NamedTuple
 

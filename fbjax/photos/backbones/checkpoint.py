@@ -1,6 +1,7 @@
 """Reading a `transformers` or `timm` checkpoint: JSON and safetensors, and never code."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -104,9 +105,23 @@ def read_backbone(checkpoint: str, revision: str | None = None) -> Backbone:
     return Backbone(config, params, {"kernel": kernel, "bias": tensors[f"{head}.bias"]})
 
 
-def own_classifier(config: MultiScaleConfig, checkpoint: str, revision: str) -> dict[str, Any]:
-    """The parameters of the backbone, with the checkpoint's own head at every size."""
-    _, params, head = read_backbone(checkpoint, revision)
-    if head is None:
-        raise _unsupported(checkpoint, "it has no classes of its own")
-    return {"backbone": params, **head_params([(head["kernel"], head["bias"])] * len(config.sizes))}
+def own_classifiers(
+    config: MultiScaleConfig, checkpoint: str, revision: str, first: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """The parameters of the backbones, with a checkpoint's own head at every look.
+
+    Args:
+      first: The `checkpoint` and `revision` of the first look, if that has its own.
+    """
+
+    def read(checkpoint: str, revision: str) -> tuple[dict[str, Any], tuple[Any, Any]]:
+        _, params, head = read_backbone(checkpoint, revision)
+        if head is None:
+            raise _unsupported(checkpoint, "it has no classes of its own")
+        return params, (head["kernel"], head["bias"])
+
+    backbone, head = read(checkpoint, revision)
+    params, heads = {"backbone": backbone}, [head] * len(config.sizes)
+    if first:
+        params["first"], heads[0] = read(**first)
+    return params | head_params(heads)

@@ -5,8 +5,12 @@ from pathlib import Path
 from fbjax.storage.files import cause_of
 from fbjax.system.errors import SettingsError, StorageError
 
-# So that the default backbone, and the figures measured with it, stay if its makers change it.
-_PINNED = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+MOBILENET = "timm/mobilenetv3_large_100.ra_in1k"
+# So that the defaults, and the figures measured with them, stay if their makers change them.
+PINNED = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    MOBILENET: "96f46a1c52932f27492dff66c72378eb99b443a7",
+}
 
 
 def find_file(checkpoint: str, name: str, revision: str | None = None) -> Path:
@@ -22,7 +26,7 @@ def find_file(checkpoint: str, name: str, revision: str | None = None) -> Path:
 
     # Or it would report other installed software. Its variable is read only on the first import.
     constants.HF_HUB_DISABLE_TELEMETRY = True
-    revision = revision or _PINNED.get(checkpoint)
+    revision = revision or PINNED.get(checkpoint)
     unknown = f"{checkpoint} is neither a folder nor a public model on the Hugging Face Hub"
     try:
         cached = hub.try_to_load_from_cache(checkpoint, name, revision=revision)

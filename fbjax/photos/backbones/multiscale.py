@@ -1,4 +1,4 @@
-"""One backbone that looks at an image small, then larger or closer, and predicts each time."""
+"""Backbones that look at an image cheaply, then larger or closer, and predict each time."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,18 @@ from typing import Any, ClassVar, NamedTuple, Self
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from fbjax.data.pixels import PixelFormat
 from fbjax.networks.image_network import ImageNetwork, Prediction
 from fbjax.networks.layers.batch_norm import Iteration
 from fbjax.networks.layers.resize import resize
 from fbjax.networks.protocol import Carry, Variables
 from fbjax.photos.backbones import familiarity
-from fbjax.photos.backbones.adapter import COLLECTION, Adapter
+from fbjax.photos.backbones.adapter import Adapter
 from fbjax.photos.backbones.family import BackboneConfig, Embedding
 from fbjax.photos.backbones.pointer import Pointer, log_attention, point
+from fbjax.photos.backbones.preprocessing import Preprocessing
 from fbjax.photos.backbones.registry import FAMILIES
 from fbjax.system.errors import StorageError, require
 from fbjax.system.settings import from_dict
@@ -40,9 +43,38 @@ class BackbonePass(NamedTuple):
         return backbone(resize(images, self.size, self.size), self.adapter)
 
 
-def bound(config: BackboneConfig, params: Any, adapters: Any) -> nn.Module:
-    """A backbone outside a network, with its own parameters and the network's adapters."""
-    return config.build().bind({"params": params, COLLECTION: adapters.get("backbone", {})})
+def _backbone_from_json(saved: Mapping[str, Any]) -> BackboneConfig:
+    if saved["family"] not in FAMILIES:
+        raise StorageError(f"This fbjax lacks {saved['family']!r} backbones. Upgrade fbjax.")
+    return from_dict(FAMILIES[saved["family"]], saved["backbone"])
+
+
+@dataclasses.dataclass(frozen=True)
+class FirstLook:
+    """Another backbone, for the first iteration. It takes the images times `gain` plus `offset`."""
+
+    backbone: BackboneConfig
+    gain: tuple[float, ...] = (1, 1, 1)
+    offset: tuple[float, ...] = (0, 0, 0)
+
+    @classmethod
+    def of(cls, backbone: BackboneConfig, own: Preprocessing, pixels: PixelFormat) -> Self:
+        """For a backbone that expects its `own` statistics, in a model of these `pixels`."""
+        gain = np.divide(pixels.deviation, own.deviation)
+        offset = np.subtract(pixels.mean, own.mean) / own.deviation
+        return cls(backbone, tuple(gain.tolist()), tuple(offset.tolist()))
+
+    def pixels(self, of_model: PixelFormat) -> PixelFormat:
+        """What gives its input straight from the photos."""
+        deviation = np.divide(of_model.deviation, self.gain)
+        mean = of_model.mean - deviation * self.offset
+        return dataclasses.replace(of_model, mean=mean.tolist(), deviation=deviation.tolist())
+
+
+def join_features(own: Any, earlier: Sequence[Any]) -> Any:
+    """A look's features at unit length, and then those that it was handed. NumPy's or JAX's."""
+    unit = own / ((own * own).sum(-1, keepdims=True) + 1e-12) ** 0.5
+    return unit.__array_namespace__().concat([unit, *earlier], axis=-1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,9 +83,11 @@ class MultiScaleConfig:
 
     Attributes:
       sizes: The side of the image at each iteration.
-      adapter_ranks: The rank of the adapters of each of the first iterations, or 0 for none.
+      first: What runs the first iteration, if `backbone` does not.
+      joined: Whether each whole look hands its features on, with all that it was handed.
+      adapter_ranks: In some saved models, the rank of each first iteration's adapters, or 0.
       closer: Whether the last iteration sees the box that the one before points to.
-      state: Whether every iteration's logits are carried into the next, as in some saved models.
+      state: Whether every iteration's logits are carried into the next.
       knows_unknown: Whether its variables hold a `ReferenceFeatures` for each iteration.
     """
 
@@ -61,22 +95,39 @@ class MultiScaleConfig:
 
     backbone: BackboneConfig
     sizes: tuple[int, ...]
+    first: FirstLook | None = None
+    joined: bool = False
     adapter_ranks: tuple[int, ...] = ()
     closer: bool = False
     state: bool = False
     knows_unknown: bool = False
 
     def __post_init__(self) -> None:
-        stride = self.backbone.stride
+        sizes, stride = list(self.sizes[bool(self.first) :]), self.backbone.stride
         require(
-            not any(size % stride for size in self.sizes),
-            f"This backbone needs sizes that are multiples of {stride}, not {list(self.sizes)}.",
+            not any(size % stride for size in sizes),
+            f"This backbone needs sizes that are multiples of {stride}, not {sizes}.",
         )
-        require(
-            len(self.adapter_ranks) < len(self.sizes),
-            f"adapter_ranks needs fewer entries than the sizes {list(self.sizes)}. The last size "
-            "teaches the others, so it has no adapters.",
-        )
+
+    def first_at(self, iteration: int) -> FirstLook | None:
+        """`first`, if that runs this iteration."""
+        return self.first if iteration == 0 else None
+
+    def backbone_at(self, iteration: int) -> BackboneConfig:
+        """That which runs this iteration."""
+        return (self.first_at(iteration) or self).backbone
+
+    def is_closer(self, iteration: int) -> bool:
+        """Whether this iteration sees a box, and not the whole photo."""
+        return self.closer and iteration == len(self.sizes) - 1
+
+    def joins(self, iteration: int) -> bool:
+        """Whether its head reads `join_features`. A box's does not, as the rest is background."""
+        return self.joined and iteration < len(self.sizes) - self.closer
+
+    def takes_logits(self, iteration: int) -> bool:
+        """Whether it adds those of the iteration before to its own."""
+        return self.is_closer(iteration) or (self.state and 0 < iteration < len(self.sizes))
 
     def look(self, iteration: int) -> BackbonePass:
         """How the backbone runs at this iteration."""
@@ -86,17 +137,28 @@ class MultiScaleConfig:
 
     def name(self, iteration: int) -> str:
         """Of this iteration's `ReferenceFeatures`."""
-        is_closer = self.closer and iteration == len(self.sizes) - 1
-        return "closer" if is_closer else f"size{self.sizes[iteration]}"
+        if self.first_at(iteration):
+            return "first"
+        return "closer" if self.is_closer(iteration) else f"size{self.sizes[iteration]}"
+
+    def to_json(self) -> dict[str, Any]:
+        """The `config` of a network's `description`."""
+        saved: dict[str, Any] = dataclasses.asdict(self) | {"family": self.backbone.KIND}
+        if self.first:
+            saved["first"]["family"] = self.first.backbone.KIND
+        return saved
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "MultiScaleConfig":
-        """Reads the `config` of a network's `description`."""
-        if not (family := FAMILIES.get(saved["family"])):
-            raise StorageError(f"This fbjax lacks {saved['family']!r} backbones. Upgrade fbjax.")
+        """Undoes `to_json`."""
+        first = saved["first"]
+        if first:
+            first = FirstLook(_backbone_from_json(first), (*first["gain"],), (*first["offset"],))
         return cls(
-            backbone=from_dict(family, saved["backbone"]),
+            backbone=_backbone_from_json(saved),
             sizes=tuple(saved["sizes"]),
+            first=first,
+            joined=saved["joined"],
             adapter_ranks=tuple(saved["adapter_ranks"]),
             closer=saved["closer"],
             state=saved["state"],
@@ -107,8 +169,9 @@ class MultiScaleConfig:
 class MultiScaleNetwork(ImageNetwork):
     """logits_t = scale_t head_t(backbone(image at size t)) + gate_t logits_(t-1).
 
-    Only a closer look has the last term. Its carry is the box to look at and those logits, and its
-    `images` are that box of each photo. Any other iteration can run alone.
+    A closer look has the last term. Its carry is the box to look at and those logits, and its
+    `images` are that box of each photo. If the looks are `joined`, the carry of a whole look is the
+    features of those before, which its head reads too. Any other iteration can run alone.
 
     Attributes:
       precision: The type that `for_prediction` gives the backbone's kernels. Each of its products
@@ -121,6 +184,8 @@ class MultiScaleNetwork(ImageNetwork):
 
     def setup(self) -> None:
         self.backbone = self.config.backbone.build()
+        if self.config.first:
+            self.first = self.config.first.backbone.build()
         self.heads = [nn.Dense(self.classes) for _ in self.config.sizes]
         self.scales = self.param("scales", nn.initializers.ones, (self.iterations,))
         self.gates = self.param("gates", nn.initializers.zeros, (self.iterations,))
@@ -134,16 +199,15 @@ class MultiScaleNetwork(ImageNetwork):
 
     @property
     def description(self) -> dict[str, Any]:
-        config = {**dataclasses.asdict(self.config), "family": self.config.backbone.KIND}
-        return {"kind": self.config.KIND, "config": config}
+        return {"kind": self.config.KIND, "config": self.config.to_json()}
 
     @property
     def depths(self) -> dict[str, list[int]]:
         return {"sizes": list(self.config.sizes)}
 
     def follows(self, iteration: int) -> bool:
-        is_closer = self.config.closer and iteration == self.iterations - 1
-        return is_closer or (self.config.state and iteration > 0)
+        config = self.config
+        return iteration > 0 and (config.joins(iteration) or config.takes_logits(iteration))
 
     @property
     def identity(self) -> str:
@@ -180,16 +244,23 @@ class MultiScaleNetwork(ImageNetwork):
     def step(
         self, carry: Carry, images: jax.Array, iteration: Iteration, train: bool
     ) -> tuple[Carry, Prediction]:
-        features, cells, attention = self.config.look(t := int(iteration)).embed(
-            self.backbone, images
-        )
+        config, t, backbone = self.config, int(iteration), self.backbone
+        if first := config.first_at(t):
+            gain, offset = np.array([first.gain, first.offset], np.float32)
+            backbone, images = self.first, images * gain + offset
+        features, cells, attention = config.look(t).embed(backbone, images)
+        if config.joins(t):
+            features = join_features(features, carry or ())
         logits = self.scales[t] * self.heads[t](features)
-        if carry is not None:
+        if carry is not None and config.takes_logits(t):
             logits += self.gates[t] * carry[-1]
-        after: Carry = (logits,) if self.follows(t + 1) else None
-        if after and self.config.closer:
-            logs, shift = log_attention(attention), self.config.backbone.CELL_SHIFT
+
+        after: Carry = None
+        if config.is_closer(t + 1):
+            logs, shift = log_attention(attention), config.backbone.CELL_SHIFT
             after = point(Pointer(**self.pointer), cells, logs, shift), logits
+        elif self.follows(t + 1):
+            after = (features if config.joined else logits,)
         return after, Prediction(logits, features)
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
+from fbjax.photos.backbones.mobilenet import MobileNetConfig
 from fbjax.photos.backbones.resnet import ResNetConfig
 from fbjax.photos.backbones.vit import ViTConfig
 
-FAMILIES: dict[str, Any] = {ViTConfig.KIND: ViTConfig, ResNetConfig.KIND: ResNetConfig}
+FAMILIES: dict[str, Any] = {x.KIND: x for x in (ViTConfig, ResNetConfig, MobileNetConfig)}

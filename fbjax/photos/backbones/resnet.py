@@ -55,13 +55,15 @@ class ResNetConfig(Settings):
         return _from_timm(tensors)
 
 
-class _Conv(nn.Module):
+class Conv(nn.Module):
+    """A padded convolution with a bias. It multiplies in its kernel's type, and sums in float32."""
+
     features: int
     size: int
     stride: int = 1
 
     @nn.compact
-    def __call__(self, x: jax.Array, adapter: Adapter | None) -> jax.Array:
+    def __call__(self, x: jax.Array, adapter: Adapter | None = None) -> jax.Array:
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         centres = x[:, :: self.stride, :: self.stride]
@@ -93,9 +95,9 @@ class _Block(nn.Module):
         layers = [(inner, 1, 1), (inner, 3, stride), (width, 1, 1)] if inner else basic
         y = x
         for number, layer in enumerate(layers, 1):
-            y = _Conv(*layer, name=f"conv{number}")(nn.relu(y) if number > 1 else y, adapter)
+            y = Conv(*layer, name=f"conv{number}")(nn.relu(y) if number > 1 else y, adapter)
         if x.shape[-1] != width or stride > 1:
-            x = _Conv(width, 1, stride, name="shortcut")(x, adapter)
+            x = Conv(width, 1, stride, name="shortcut")(x, adapter)
         return nn.relu(x + y)
 
 
@@ -107,33 +109,44 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, images: jax.Array, adapter: Adapter | None = None) -> Embedding:
         config = self.config
-        x = nn.relu(_Conv(config.stem_width, 7, 2, name="stem")(images, adapter))
+        x = nn.relu(Conv(config.stem_width, 7, 2, name="stem")(images, adapter))
         x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)
         for stage, (blocks, width) in enumerate(zip(config.blocks, config.widths, strict=True)):
             inner = config.bottlenecks[stage] if config.bottlenecks else 0
             for index in range(blocks):
                 stride = 2 if stage and not index else 1
                 x = _Block(width, inner, stride, name=f"block{stage + 1}_{index}")(x, adapter)
-        energy = (x * x).sum(-1) + 1e-12
-        return Embedding(x.mean((1, 2)), x, energy / energy.sum((1, 2), keepdims=True))
+        return Embedding(x.mean((1, 2)), x, energy_shares(x))
+
+
+def energy_shares(cells: jax.Array) -> jax.Array:
+    """[N, H, W], each cell's share of the squares of a map. It stands for a ConvNet's attention."""
+    energy = (cells * cells).sum(-1) + 1e-12
+    return energy / energy.sum((1, 2), keepdims=True)
+
+
+def folded_convolution(tensors: Mapping[str, Any], name: str, norm: str) -> dict[str, np.ndarray]:
+    """The parameters of a `Conv`, from a convolution of timm's and the batch norm after it."""
+    scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + _EPSILON)
+    return {
+        "kernel": np.ascontiguousarray(tensors[f"{name}.weight"].transpose(2, 3, 1, 0) * scale),
+        "bias": tensors[f"{norm}.bias"] - scale * tensors[f"{norm}.running_mean"],
+    }
 
 
 def _from_timm(tensors: Mapping[str, np.ndarray]) -> tuple[ResNetConfig, dict[str, Any]]:
     """The config and the parameters. timm's config.json gives a name, so shapes give the rest."""
-
-    def conv(name: str, norm: str) -> dict[str, np.ndarray]:
-        scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + _EPSILON)
-        return {
-            "kernel": np.ascontiguousarray(tensors[f"{name}.weight"].transpose(2, 3, 1, 0) * scale),
-            "bias": tensors[f"{norm}.bias"] - scale * tensors[f"{norm}.running_mean"],
-        }
-
     layers, stages = 3 if "layer1.0.conv3.weight" in tensors else 2, range(1, 5)
 
     def block(at: str) -> dict[str, Any]:
-        found = {f"conv{i}": conv(f"{at}conv{i}", f"{at}bn{i}") for i in range(1, layers + 1)}
+        found = {
+            f"conv{i}": folded_convolution(tensors, f"{at}conv{i}", f"{at}bn{i}")
+            for i in range(1, layers + 1)
+        }
         if f"{at}downsample.0.weight" in tensors:
-            found["shortcut"] = conv(f"{at}downsample.0", f"{at}downsample.1")
+            found["shortcut"] = folded_convolution(
+                tensors, f"{at}downsample.0", f"{at}downsample.1"
+            )
         return found
 
     def widths(layer: int) -> tuple[int, ...]:
@@ -153,4 +166,4 @@ def _from_timm(tensors: Mapping[str, np.ndarray]) -> tuple[ResNetConfig, dict[st
         for s in stages
         for i in range(config.blocks[s - 1])
     }
-    return config, {"stem": conv("conv1", "bn1"), **blocks}
+    return config, {"stem": folded_convolution(tensors, "conv1", "bn1"), **blocks}

@@ -36,7 +36,7 @@ def _independent(found: NewImages) -> np.ndarray:
 
 def calibration_on(model: TrainedClassifier, source: Examples) -> Calibration:
     """How the model does on those of these images that are new to it."""
-    model = model.for_promises()
+    model = model.for_request()
     found, old = predict_new(model, source), model.calibration
     kept = _independent(found)
     for line in source.skipped:

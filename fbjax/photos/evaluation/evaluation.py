@@ -69,7 +69,7 @@ class Evaluation:
       levels: The shares that got a 'fine' answer, a 'coarse' one and 'none'. For a model that can
         tell, also the share that was 'unknown'.
       mean_macs: The multiply-adds for an image.
-      work_saved: The share of the work saved, against `classify` with no option.
+      work_saved: The share of the work saved, against a full pass.
       promise: As in `Answers`.
       checks: `option`, `rests_on`, `promised`, `measured`, `error`, `interval`, `verdict` and
         `held` for each promise.
@@ -135,7 +135,7 @@ def evaluate_examples(model: TrainedClassifier, source: Examples, request: Reque
     new, costs, names = predict_new(model, source), model.runtime.costs, model.class_names
     labels, by_iteration, _, outcomes = new.predictions
     series, alike = new.series, new.resemblance.lookalike
-    found = score_job(model.calibration, outcomes, request, costs)
+    found = score_job(model.calibration, outcomes, request, costs, model.default_exit)
     unknown, others, count = found.levels == UNKNOWN, labels == OTHER, len(labels)
     classes = np.where(unknown, OTHER, by_iteration[found.exits, np.arange(count)])
     metrics = {} if others.all() else new.predictions.take(np.flatnonzero(~others)).metrics()

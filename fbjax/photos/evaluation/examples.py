@@ -19,8 +19,9 @@ from fbjax.data.class_folders import (
 )
 from fbjax.data.framing import Framing
 from fbjax.data.image_files import display_name
-from fbjax.data.inputs import Images, each_item, read_items, readable
+from fbjax.data.inputs import Images, each_item, read_items
 from fbjax.data.photo import Item, Photo
+from fbjax.data.read_ahead import readable
 from fbjax.inference.predictions import OTHER
 from fbjax.photos.datasets.labels_file import list_from_labels
 from fbjax.photos.datasets.table import fold

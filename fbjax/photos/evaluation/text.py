@@ -53,8 +53,8 @@ def _summary(found: Evaluation, options: str) -> Iterator[str]:
         if "unknown" in found.levels and count:
             share = percent_within(unknown / count, interval(unknown / count, effective))
             yield f"Unknown: {share} of the {count:,} of {kind} classes."
-    if options:
-        yield f"With {options}: {describe_work(found.mean_macs, found.work_saved)}."
+    if options or found.stopped[-1] < 1:
+        yield f"With {options or 'no option'}: {describe_work(found.mean_macs, found.work_saved)}."
     if found.levels["coarse"] or found.levels["none"]:
         fine, coarse, none = (f"{found.levels[x]:.1%}" for x in ("fine", "coarse", "none"))
         yield f"{fine} got a class, {coarse} a group, and {none} no answer."
@@ -77,7 +77,8 @@ def describe(found: Evaluation, options: str) -> str:
     scores |= {"Group": coarse} if (coarse := found.coarse_top1_by_iteration) else {}
     known = found.effective_known
     columns = {k: [with_interval(x, known, 2) for x in shares] for k, shares in scores.items()}
-    columns |= {"Stopped here": list(map(percent, found.stopped))} if options and known else {}
+    if known and (options or found.stopped[-1] < 1):
+        columns["Stopped here"] = list(map(percent, found.stopped))
     rows = [[t, *x] for t, x in enumerate(zip(*columns.values(), strict=True), 1)]
     header = ["Class", "Taken for", "Confidence (%)", "File"]
     tables = (

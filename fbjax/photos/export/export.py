@@ -16,8 +16,8 @@ from fbjax.inference.early_exit.runtime import Batch
 from fbjax.inference.jax_runtime import JaxRuntime
 from fbjax.photos.backbones.multiscale import MultiScaleNetwork
 from fbjax.photos.classifier import Classifier
-from fbjax.photos.graphs.backbones import has_graph
-from fbjax.photos.graphs.openvino_runtime import OpenVinoRuntime
+from fbjax.photos.graphs.backbones import has_graphs
+from fbjax.photos.graphs.graph_runtime import GraphRuntime
 from fbjax.system.errors import require
 from fbjax.system.paths import local_path
 from fbjax.system.progress import with_progress
@@ -37,8 +37,10 @@ def _backbone_graphs(model: Classifier, network: MultiScaleNetwork, compact: boo
     images = np.random.RandomState(0).randint(0, 256, (1, pixels.size, pixels.size, 3), np.uint8)
     for t in with_progress(range(network.iterations), "Converting and checking", "graphs"):
         empty, int8 = Graph(compact=True), False
-        if isinstance(runtime, OpenVinoRuntime):
-            empty = runtime.new_graph(int8 := t in runtime.in_int8, compact or not int8)
+        if isinstance(runtime, GraphRuntime):
+            # With every look in int8, a first look's weights are kept in 16 bits.
+            int8 = t in runtime.in_int8 or (compact and bool(runtime.in_int8))
+            empty = runtime.new_graph(int8, compact or not int8)
         graph = step_graph(empty, network, variables, pixels, t, gives_images=True)
         arrays = [np.array([t + 1], np.int32)] * bool(t) + [images, *map(np.asarray, carry)]
         inputs = dict(zip((x.name for x in graph.graph.input), arrays, strict=True))
@@ -66,18 +68,18 @@ def export_onnx(
     """Writes ONNX graphs for any batch size, their weights, model.json, and predict.py's code.
 
     The script answers as `classify` does for one image with these options, and needs no JAX. So
-    `max_drop` lets images stop early only if you have calibrated the model.
+    with none it stops early as the model does, and `max_drop` needs your calibration to.
 
     Iteration t runs the t-th of `graphs`, or the last if there are fewer. The first takes uint8
     `images`. The others take `iteration` (int32 [1]: 2 for the second) and `state_0`, `state_1`,
     and so on. Each gives `probabilities`, then the next state's arrays in that order, if another
     iteration can follow, and last the `familiarity`, if the model measures it. Iteration
-    `closer_at` takes as `state_0` the part of the photo around the box `state_1`. A built-in
-    network computes in float32, unless the model is `with_precision("int8")`.
+    `closer_at` takes as `state_0` the part of the photo around the box `state_1`. The graphs
+    are in int8 if `classify` would run in int8, and otherwise in float32.
     """
     require(isinstance(model, Classifier), "Only a classifier can be exported.")
     request = Request(max_drop, min_accuracy, confidence, min_confidence, max_macs, unknown_rate)
-    model = model.for_promises(request)
+    model = model.for_request(request)
     policy, folder = model.policy(request), local_path(folder)
     if max_drop and len(model.macs) > 1 and not backs_early_exit(model.calibration, request):
         _log.warning(
@@ -92,9 +94,7 @@ def export_onnx(
     if model.precision == "int8" and policy.promise:
         _log.info("A promise needs the last look in float32, so the export holds both weights.")
     network, graphs = model.network, traced_graphs(model)
-    if isinstance(network, MultiScaleNetwork) and has_graph(
-        network.config.backbone, model.variables
-    ):
+    if isinstance(network, MultiScaleNetwork) and has_graphs(network.config, model.variables):
         # A promise is about the very weights that were calibrated, with their adapters merged.
         graphs = _backbone_graphs(model, network, compact=not policy.promise)
     write_model_graphs(folder, model, request, graphs, _SCRIPT)

@@ -1,6 +1,7 @@
 """What an export's predict.py does. It is copied into the export, and runs without JAX."""
 
 import io
+import itertools
 import math
 import os
 import sys
@@ -11,6 +12,7 @@ from typing import BinaryIO
 from fbjax.data.folder_tree import expand_folders
 from fbjax.data.framing import Framing
 from fbjax.data.photo import read_photo
+from fbjax.data.read_ahead import readable
 from fbjax.deploy.onnx_runtime import OnnxRuntime
 from fbjax.inference.answers import Answers, answer_in_parts, in_words
 from fbjax.inference.early_exit.rules import Policy
@@ -19,7 +21,7 @@ from fbjax.photos.video.frame_sources import FPS, Source, each_frame
 from fbjax.photos.video.sightings import Sighting, watch_frames
 from fbjax.photos.video.watching import MAX_AGE
 from fbjax.storage.migrations import restore_taxonomy
-from fbjax.system.errors import DataError, FbjaxError, printable
+from fbjax.system.errors import FbjaxError, printable
 
 _USAGE = """Usage: python predict.py IMAGE_OR_FOLDER...
 
@@ -40,7 +42,8 @@ class Exported:
         self.taxonomy = restore_taxonomy(Taxonomy, classes)
         stop_at = math.inf if facts["stop_at"] is None else facts["stop_at"]
         run = tuple(t - 1 for t in facts["run"])
-        self.policy = Policy(run, stop_at, facts["answer_at"], facts["unknown_rate"])
+        thresholds = stop_at, facts["answer_at"], facts["unknown_rate"]
+        self.policy = Policy(run, *thresholds, wary=facts["familiar_at"] > 0)
         for iteration in self.policy.iterations:
             self.runtime.graph(iteration)  # Now, so that no photo waits for it.
 
@@ -81,14 +84,13 @@ def main(load: Callable[[], Exported], arguments: list[str]) -> int:
         model, skipped = load(), list[str]()
     except FbjaxError as error:
         sys.exit(f"Error: {error}")
-    for file in expand_folders(arguments, skipped):
-        try:
-            found = model.answer(file)
-        except DataError as error:
-            skipped.append(str(error))
-            continue
-        answer = _one_line(in_words(found.names[0], found.levels[0]))
-        print(_one_line(file), f"{found.confidences[0]:.4f}", answer, sep="\t", flush=True)
+    paths = ((path, path) for path in expand_folders(arguments, skipped))
+    files, ahead = itertools.tee(readable(paths, lambda x: read_photo(x, model.framing), skipped))
+    photos = (photo for _, photo in ahead)
+    for part in answer_in_parts(model.runtime, photos, model.taxonomy, model.policy):
+        for name, level, confidence in zip(part.names, part.levels, part.confidences, strict=True):
+            file, answer = _one_line(next(files)[0]), _one_line(in_words(name, level))
+            print(file, f"{confidence:.4f}", answer, sep="\t", flush=True)
     for message in skipped:
         print("Skipped:", _one_line(message), file=sys.stderr)
     return 1 if skipped else 0

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 
 from fbjax.photos.backbones.family import BackboneConfig
+from fbjax.photos.backbones.mobilenet import MobileNetConfig
+from fbjax.photos.backbones.multiscale import MultiScaleConfig
 from fbjax.photos.backbones.resnet import ResNetConfig
 from fbjax.photos.backbones.vit import ViTConfig, interpolation_matrix
 
@@ -23,8 +25,8 @@ def _vit(g: "Graph", config: ViTConfig, params: Any, x: str, size: int) -> tuple
     grid, stride, width, heads = size // config.stride, config.stride, config.width, config.heads
     tokens = 1 + grid**2
 
-    def norm(x: str, own: Any) -> str:
-        return g.LayerNormalization(x, own["scale"], own["bias"], epsilon=config.epsilon)
+    def norm(own: Any) -> dict[str, Any]:
+        return {**own, "epsilon": config.epsilon}
 
     def by_head(x: str, order: list[int]) -> str:
         return g.Transpose(g.Reshape(x, [0, tokens, heads, width // heads]), perm=order)
@@ -41,13 +43,13 @@ def _vit(g: "Graph", config: ViTConfig, params: Any, x: str, size: int) -> tuple
     for index in range(config.depth):
         own = params[name := f"block{index}"]
         projection = _scaled(own["qkv"], scale)
-        qkv = g.linear(norm(x, own["norm1"]), projection, f"{name}.qkv")
+        qkv = g.linear(x, projection, f"{name}.qkv", norm(own["norm1"]))
         query, key, value = g.Split(qkv, axis=-1, num_outputs=3)
         query, key = by_head(query, [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1])
         attended = g.MatMul(g.Softmax(g.MatMul(query, key), axis=-1), by_head(value, [0, 2, 1, 3]))
         attended = g.Reshape(g.Transpose(attended, perm=[0, 2, 1, 3]), [0, tokens, width])
         x = g.Add(x, g.linear(attended, own["out"], f"{name}.out"))
-        hidden = g.linear(norm(x, own["norm2"]), own["mlp_in"], f"{name}.mlp_in")
+        hidden = g.linear(x, own["mlp_in"], f"{name}.mlp_in", norm(own["norm2"]))
         if config.swiglu:
             gate, hidden = g.Split(hidden, axis=-1, num_outputs=2)
             hidden = g.Mul(hidden, g.Mul(gate, g.Sigmoid(gate)))
@@ -55,7 +57,7 @@ def _vit(g: "Graph", config: ViTConfig, params: Any, x: str, size: int) -> tuple
             hidden = g.Gelu(hidden)
         x = g.Add(x, g.linear(hidden, own["mlp_out"], f"{name}.mlp_out"))
 
-    x = norm(x, params["norm"])
+    x = g.layer_norm(x, **norm(params["norm"]))
     token, cells = g.Slice(x, [0], [1], [1]), g.Slice(x, [1], [tokens], [1])
     features = g.Flatten(g.Concat(token, g.ReduceMean(cells, [1]), axis=-1))
     scores = g.MatMul(g.Slice(query, [0], [1], [2]), g.Slice(key, [1], [tokens], [3]))
@@ -85,14 +87,55 @@ def _resnet(
             if "shortcut" in own:
                 x = g.convolution(x, own["shortcut"], stride, f"{name}.shortcut")
             x = g.Relu(g.Add(x, y))
-    cells = g.Transpose(g.Reshape(x, [0, 0, (size // config.stride) ** 2]), perm=[0, 2, 1])
+    return g.ReduceMean(x, [2, 3], keepdims=0), *_cells_and_energy(g, x, size // config.stride)
+
+
+def _cells_and_energy(g: "Graph", x: str, side: int) -> tuple[str, str]:
+    cells = g.Transpose(g.Reshape(x, [0, 0, side**2]), perm=[0, 2, 1])
     energy = g.Add(g.ReduceSumSquare(cells, [2], keepdims=0), 1e-12)
-    return g.ReduceMean(x, [2, 3], keepdims=0), cells, g.Div(energy, g.ReduceSum(energy, [1]))
+    return cells, g.Div(energy, g.ReduceSum(energy, [1]))
 
 
-BY_KIND: dict[str, Any] = {ViTConfig.KIND: _vit, ResNetConfig.KIND: _resnet}
+def _mobilenet(
+    g: "Graph", config: MobileNetConfig, params: Any, x: str, size: int
+) -> tuple[str, str, str]:
+    """No layer has a name, so none is ever rounded to int8."""
+    x = g.HardSwish(g.convolution(g.Transpose(x, perm=[0, 3, 1, 2]), params["stem"], 2))
+    width = config.stem_width
+    for index, block in enumerate(config.blocks()):
+        own, y = params[f"block{index}"], x
+        activation = g.Relu if block.relu else g.HardSwish
+        if "expand" in own:
+            y = activation(g.convolution(y, own["expand"]))
+        y = activation(g.convolution(y, own["depthwise"], block.stride, groups=block.expanded))
+        if block.squeezed:
+            squeezed = g.Relu(g.convolution(g.GlobalAveragePool(y), own["squeeze"]))
+            y = g.Mul(y, g.HardSigmoid(g.convolution(squeezed, own["excite"]), alpha=1 / 6))
+        y = g.convolution(y, own["project"])
+        x = g.Add(x, y) if block.stride == 1 and block.width == width else y
+        width = block.width
+    x = g.HardSwish(g.convolution(x, params["cells"]))
+    features = g.Flatten(g.HardSwish(g.convolution(g.GlobalAveragePool(x), params["hidden"])))
+    return features, *_cells_and_energy(g, x, size // config.stride)
+
+
+BY_KIND: dict[str, Any] = {
+    ViTConfig.KIND: _vit,
+    ResNetConfig.KIND: _resnet,
+    MobileNetConfig.KIND: _mobilenet,
+}
+
+
+def has_int8(config: BackboneConfig) -> bool:
+    """Whether its graph has layers to round."""
+    return config.KIND in (ViTConfig.KIND, ResNetConfig.KIND)
 
 
 def has_graph(config: BackboneConfig, params: Any) -> bool:
     """Whether its family is written here, and it fits in a graph. Any other runs in JAX."""
     return config.KIND in BY_KIND and sum(x.nbytes for x in jax.tree.leaves(params)) < _MOST_BYTES
+
+
+def has_graphs(config: MultiScaleConfig, variables: Any) -> bool:
+    """`has_graph`, for each of a model's backbones."""
+    return all(has_graph(config.backbone_at(t), variables) for t in range(len(config.sizes)))

@@ -23,8 +23,10 @@ class Backbone(NamedTuple):
     pixels: Any
 
     @classmethod
-    def of(cls, network: MultiScaleNetwork, variables: Any, pixels: Any) -> "Backbone":
-        """A network's."""
+    def of(cls, network: MultiScaleNetwork, variables: Any, pixels: Any, t: int) -> "Backbone":
+        """That of a network's iteration t."""
+        if first := network.config.first_at(t):
+            return cls(first.backbone, variables["params"]["first"], {}, first.pixels(pixels))
         params, adapters = variables["params"]["backbone"], variables.get(COLLECTION, {})
         return cls(network.config.backbone, params, adapters, pixels)
 
@@ -66,8 +68,12 @@ def _prepared(g: Graph, images: str, pixels: Any, size: int) -> str:
     return g.Reshape(x, [0, size, size, 3])
 
 
+def _unit(g: Graph, features: str) -> str:
+    return g.Div(features, g.Sqrt(g.Add(g.ReduceSumSquare(features, [1]), 1e-12)))
+
+
 def _familiarity(g: Graph, features: str, known: familiarity.ReferenceFeatures) -> str:
-    unit = g.Div(features, g.Sqrt(g.Add(g.ReduceSumSquare(features, [1]), 1e-12)))
+    unit = _unit(g, features)
     nearest = (g.ReduceMax(g.Gemm(unit, g.rows_in_int8(x), transB=1), [1]) for x in known[:2])
     passed = g.Div(g.Sub(g.Add(*nearest), known.quantiles[:-1]), np.diff(known.quantiles))
     first = g.to_float(g.Greater(g.Slice(passed, [0], [1], [1]), 0.0))
@@ -95,28 +101,37 @@ def step_graph(
     Args:
       gives_images: Whether the next state begins with the images.
     """
-    config, params, backbone = (
-        network.config,
-        variables["params"],
-        Backbone.of(network, variables, pixels),
-    )
+    config, params = network.config, variables["params"]
+    backbone = Backbone.of(network, variables, pixels, t)
     inputs: dict[str, Any] = {"iteration": (np.int32, [1])} if t and gives_images else {}
     inputs[images := "state_0" if t else "images"] = backbone.port
+
+    def next_input(width: int) -> str:
+        name = f"state_{sum(key.startswith('state') for key in inputs)}"
+        inputs[name] = np.float32, ["batch", width]
+        return name
+
     features, cells, logs = backbone.embed(g, images, config.look(t))
     head, scale = params[f"heads_{t}"], params["scales"][t]
+    if config.joins(t):
+        features = _unit(g, features)
+    if config.joins(t) and t:
+        earlier = next_input(len(head["kernel"]) - config.backbone.features)
+        features = g.Concat(features, earlier, axis=1)
     logits = g.Gemm(features, g.table(scale * head["kernel"]), scale * head["bias"])
-    if network.follows(t):
-        for index, width in enumerate([4] * config.closer + [network.classes], 1):
-            inputs[f"state_{index}"] = np.float32, ["batch", width]
-        logits = g.Add(logits, g.Mul([*inputs][-1], params["gates"][t]))
+    if config.is_closer(t):
+        next_input(4)  # The box, which has been cut out by now.
+    if config.takes_logits(t):
+        logits = g.Add(logits, g.Mul(next_input(network.classes), params["gates"][t]))
 
     state: list[tuple[str, type]] = []
-    if t + 1 < network.iterations:
-        state += [(images, np.uint8)] * gives_images
-        if network.follows(t + 1) and config.closer:
-            side, shift = config.sizes[t] // config.backbone.stride, config.backbone.CELL_SHIFT
-            state.append((_point(g, params["pointer"], cells, logs, side, shift), np.float32))
-        state += [(logits, np.float32)] * network.follows(t + 1)
+    if gives_images and t + 1 < network.iterations:
+        state.append((images, np.uint8))
+    if config.is_closer(t + 1):
+        side, shift = config.sizes[t] // config.backbone.stride, config.backbone.CELL_SHIFT
+        state.append((_point(g, params["pointer"], cells, logs, side, shift), np.float32))
+    if network.follows(t + 1):
+        state.append((logits if config.takes_logits(t + 1) else features, np.float32))
     outputs: dict[str, Any] = {"probabilities": (g.Softmax(logits, axis=1), np.float32)}
     outputs |= {f"next_state_{index}": x for index, x in enumerate(state)}
     if config.knows_unknown:

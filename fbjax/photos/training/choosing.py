@@ -21,7 +21,7 @@ from fbjax.data.image_set import ImageSet
 from fbjax.data.photo import photo_size
 from fbjax.inference.predictions import balanced_mean
 from fbjax.inference.taxonomy import Taxonomy
-from fbjax.photos.backbones.multiscale import BackbonePass, MultiScaleConfig
+from fbjax.photos.backbones.multiscale import BackbonePass, MultiScaleConfig, join_features
 from fbjax.photos.backbones.pointer import Pointer
 from fbjax.photos.training.features import FeatureStore
 from fbjax.photos.training.heads import Head, cross_validate, fit_head
@@ -62,21 +62,39 @@ class Steering(NamedTuple):
 
 
 class Looks(NamedTuple):
-    """A model's looks, and how the last is steered if it is a closer one."""
+    """A model's looks, and how the last is steered if it is a closer one.
+
+    Attributes:
+      first_store: That of the first look's backbone, if it has its own.
+    """
 
     config: MultiScaleConfig
     steering: Steering | None = None
+    first_store: FeatureStore | None = None
+
+    def whole_features(
+        self, store: FeatureStore, images: ImageSet, count: int | None = None
+    ) -> list[np.ndarray]:
+        """What the heads of the first `count` looks would read, if each saw the whole photo."""
+        found: list[np.ndarray] = []
+        for t in range(count or len(self.config.sizes)):
+            own_store = self.first_store if self.first_store and t == 0 else store
+            features = own_store.features(images, self.config.look(t))
+            if self.config.joins(t):
+                features = join_features(features.astype(np.float32), found[-1:]).astype(np.float16)
+            found.append(features)
+        return found
 
     def features(
         self, store: FeatureStore, images: ImageSet, folds: np.ndarray | None = None
     ) -> tuple[list[np.ndarray], np.ndarray | None]:
-        """Each look's, and `Steering.where` for a closer one."""
-        *first, last = map(self.config.look, range(len(self.config.sizes)))
+        """What each head reads, and `Steering.where` for a closer look."""
         if not self.steering:
-            return [store.features(images, look) for look in (*first, last)], None
+            return self.whole_features(store, images), None
         where = self.steering.where(store, images, folds)  # First, since it gives features too.
-        whole = [store.features(images, look) for look in first]
-        return [*whole, store.closer_features(images, where, last.size)], where
+        *first, last = self.config.sizes
+        whole = self.whole_features(store, images, len(first))
+        return [*whole, store.closer_features(images, where, last)], where
 
 
 def varied_members(images: ImageSet) -> list[np.ndarray]:
@@ -153,6 +171,7 @@ def choose_looks(
     folds: np.ndarray,
     penalty: float,
     keep_sizes: bool,
+    drop_small: bool = False,
 ) -> Looks:
     """The looks to fit.
 
@@ -160,6 +179,7 @@ def choose_looks(
       config: Has the whole looks, which are the answer if a closer one does not pay.
       images: Of whole photos, with their files.
       keep_sizes: Whether to keep the early looks even if they stop too few photos to pay.
+      drop_small: Whether to keep none but the look that steers.
     """
     sample = images.select(rows := _sample(images, folds))
     if len(set(sample.labels)) < 2:
@@ -187,11 +207,9 @@ def choose_looks(
         return Looks(config)
 
     sizes = [config.sizes[parent], size]
-    for look in map(config.look, reversed(range(parent))):
+    for look in map(config.look, reversed(range(0 if drop_small else parent))):
         # A photo that stops here saves the next look, and work goes as the area.
         if keep_sizes or trial.share_sure(look) * sizes[0] ** 2 > look.size**2:
             sizes.insert(0, look.size)
     _log.info("The last look is a closer one, and its box is chosen by: %s.", steering.method)
-    ranks = config.adapter_ranks if any(config.adapter_ranks) else ()
-    config = dataclasses.replace(config, sizes=tuple(sizes), adapter_ranks=ranks, closer=True)
-    return Looks(config, steering)
+    return Looks(dataclasses.replace(config, sizes=tuple(sizes), closer=True), steering)

@@ -5,7 +5,6 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from fbjax.data.read_ahead import map_ahead
 from fbjax.deploy.availability import prefers_openvino
 from fbjax.networks.protocol import Variables
 from fbjax.photos.backbones.family import BackboneConfig
-from fbjax.photos.backbones.multiscale import BackbonePass, bound
+from fbjax.photos.backbones.multiscale import BackbonePass
 from fbjax.photos.backbones.pointer import Pointer, log_attention, point
 from fbjax.photos.graphs.backbones import has_graph
 from fbjax.photos.video.clips import content_of, still_source
@@ -45,7 +44,6 @@ class FeatureStore:
 
     Attributes:
       checksum: Identifies the backbone.
-      adapters: The network's, for the passes that have any.
     """
 
     def __init__(
@@ -56,16 +54,14 @@ class FeatureStore:
         data_dir: str | Path | None,
     ):
         self._config, self._pixels, self._data_dir = config, pixels, data_dir
-        self._backbone = jax.device_put(backbone)
         self._in_openvino = prefers_openvino() and has_graph(config, backbone)
+        self._backbone = backbone if self._in_openvino else jax.device_put(backbone)
         self._graph = functools.lru_cache(1)(self._compile)
         self._batch_size = 4 if jax.default_backend() == "cpu" else 128
-        self.checksum, self.adapters = checksum(backbone), dict[str, Any]()
+        self.checksum = checksum(backbone)
 
-        def embed(
-            backbone: Variables, adapters: Variables, images: jax.Array, look: BackbonePass
-        ) -> list:
-            found = look.embed(bound(config, backbone, adapters), pixels.normalize(images))
+        def embed(backbone: Variables, images: jax.Array, look: BackbonePass) -> list:
+            found = look.embed(config.build().bind({"params": backbone}), pixels.normalize(images))
             maps = jnp.concatenate([found.cells, log_attention(found.attention)[..., None]], -1)
             return [found.features.astype(jnp.float16), maps.astype(jnp.float16)]
 
@@ -75,15 +71,15 @@ class FeatureStore:
         from fbjax.deploy import openvino_graph
         from fbjax.photos.graphs import looks
 
-        params, adapters = jax.device_get((self._backbone, self.adapters))
-        backbone = looks.Backbone(self._config, params, adapters, self._pixels)
+        backbone = looks.Backbone(self._config, self._backbone, {}, self._pixels)
         model = looks.features_graph(backbone, look, maps)
         graph = openvino_graph.OpenVinoGraph(model, self._batch_size, runtime.count_streams())
         return lambda images: [x.astype(np.float16) for x in graph([images])]
 
     def features(self, images: ImageSet, look: BackbonePass) -> np.ndarray:
         """float16 [N, features]."""
-        return self._features(_keys(images), images.read, look, f"Features at {look.size} pixels")
+        label = f"Features of the {self._config.KIND} at {look.size} pixels"
+        return self._features(_keys(images), images.read, look, label)
 
     def maps(self, images: ImageSet, look: BackbonePass) -> Iterator[np.ndarray]:
         """Each image's cells, and then their `log_attention`: float16 [S, S, C + 1]."""
@@ -121,8 +117,7 @@ class FeatureStore:
         )
 
     def _cache(self, look: BackbonePass, *kind: str) -> ArrayCache:
-        adapted = checksum(self.adapters) if look.adapter else ""
-        recipe = (_VERSION, self._config, self.checksum, adapted, self._pixels, look.size, *kind)
+        recipe = (_VERSION, self._config, self.checksum, self._pixels, look.size, *kind)
         return ArrayCache(self._data_dir, "fbjax_features", recipe)
 
     def _features(
@@ -154,8 +149,7 @@ class FeatureStore:
         if self._in_openvino:
             call = self._graph(look, len(caches) > 1)
         else:
-            adapters = jax.device_put(self.adapters if look.adapter else {})
-            call = functools.partial(self._embed, self._backbone, adapters, look=look)
+            call = functools.partial(self._embed, self._backbone, look=look)
 
         def embed(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             found = jax.device_get(call_padded(call, read(part), [self._batch_size]))

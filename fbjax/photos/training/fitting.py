@@ -13,7 +13,6 @@ from fbjax.data.image_set import ImageSet
 from fbjax.inference.early_exit.request import UNKNOWN_RATE
 from fbjax.inference.taxonomy import Taxonomy
 from fbjax.photos.backbones.familiarity import ReferenceFeatures, familiarity
-from fbjax.photos.backbones.multiscale import MultiScaleNetwork
 from fbjax.photos.training.choosing import Looks, varied_members
 from fbjax.photos.training.features import FeatureStore
 from fbjax.photos.training.heads import Head, cross_validate, fit_head, objective_at
@@ -25,6 +24,9 @@ from fbjax.system.progress import with_progress
 
 _log = logging.getLogger(__name__)
 _CHECKED_OF_A_CLASS = 20
+# The weight that a head gives to features that it was handed. They are worth about as much as those
+# of a small look, and far less than those of the backbone at its own size.
+_HANDED_TO_SMALL, _HANDED_TO_FULL = 0.5, 0.15
 
 
 class Training(NamedTuple):
@@ -66,33 +68,34 @@ class FittedDesign(NamedTuple):
 
 def _fit_look(
     training: Training, looks: Looks, t: int, features: np.ndarray, balanced: bool
-) -> tuple[Head, np.ndarray, ReferenceFeatures, np.ndarray]:
-    """Its head, its held-out logits, its reference features and the held-out familiarity."""
-    settings, store, taxonomy, images, folds, _ = training
-    look = looks.config.look(t)
-    objective = objective_at(t, len(looks.config.sizes), settings.objective)
+) -> tuple[Head, np.ndarray]:
+    """Its head, and its held-out logits."""
+    settings, _, taxonomy, images, folds, _ = training
+    config, handed = looks.config, (0, 0.0)
+    objective = objective_at(t, len(config.sizes), settings.objective)
+    if t and config.joins(t):
+        share = _HANDED_TO_SMALL if config.sizes[t] < max(config.sizes[1:]) else _HANDED_TO_FULL
+        handed = features.shape[1] - config.backbone.features, share
 
     def fit(rows: np.ndarray | slice) -> Head:
         labels, penalty = images.labels[rows], settings.head_penalty
-        return fit_head(features[rows], labels, taxonomy, objective, penalty, balanced)
+        return fit_head(features[rows], labels, taxonomy, objective, penalty, balanced, handed)
 
-    _log.info("Fitting the head for %d pixels.", look.size)
-    held = [0] if look.adapter else np.setdiff1d(folds, NO_FOLD).tolist()
-    logits = cross_validate(features, folds, fit, with_progress(held, "Cross-validating", "folds"))
-    unseen = folds == 0 if look.adapter else np.ones(len(folds), bool)
-    unrelated = store.features(unrelated_photos(images.read(np.arange(1)).shape[1]), look)
-    known, familiar = fit_known(features, images.labels, images.series_numbers(), unseen, unrelated)
-    return fit(slice(None)), logits, known, familiar
+    _log.info("Fitting the head of look %d of %d.", t + 1, len(config.sizes))
+    held = with_progress(np.setdiff1d(folds, NO_FOLD).tolist(), "Cross-validating", "folds")
+    return fit(slice(None)), cross_validate(features, folds, fit, held)
 
 
 def _fit_design(training: Training, looks: Looks, balanced: bool = False) -> FittedDesign:
-    _, store, taxonomy, images, folds, scored = training
+    _, store, _, images, folds, scored = training
     features, where = looks.features(store, images, folds)
     each = (_fit_look(training, looks, t, x, balanced) for t, x in enumerate(features))
-    heads, logits, knowns, familiar = zip(*each, strict=True)
-    network, alone = MultiScaleNetwork(looks.config, len(taxonomy.class_names)), np.stack(logits)
-    follows = [network.follows(t) for t in range(network.iterations)]
-    mixing = fit_mixing(alone[:, scored], images.labels[scored], follows)
+    heads, logits = zip(*each, strict=True)
+    unrelated = looks.whole_features(store, unrelated_photos(images.read(np.arange(1)).shape[1]))
+    pairs, series = zip(features, unrelated, strict=True), images.series_numbers()
+    knowns, familiar = zip(*(fit_known(x, images.labels, series, y) for x, y in pairs), strict=True)
+    alone, gated = np.stack(logits), [looks.config.takes_logits(t) for t in range(len(logits))]
+    mixing = fit_mixing(alone[:, scored], images.labels[scored], gated)
     held_out = Tested(mixing(alone), np.stack(familiar), features[-1][None], alone, where)
     return FittedDesign(looks, heads, knowns, mixing, held_out)
 

@@ -62,24 +62,32 @@ def fit_head(
     objective: Objective,
     penalty: float,
     balanced: bool = False,
+    handed: tuple[int, float] = (0, 0),
 ) -> Head:
     """Minimises the summed loss + penalty |W|^2 / 2, by L-BFGS.
 
     The features [N, features] are centred and scaled to a mean square of 1 first, so one penalty
     suits any backbone. The head that is returned takes them as they are. If `balanced`, the loss
     weighs every class equally.
+
+    Args:
+      handed: How many of the last features come from earlier looks, and their share of the summed
+        squares. The look's own keep the rest.
     """
     worth = 1 / np.bincount(labels)[labels] if balanced else np.ones(len(labels))
     worth /= worth.mean()
     count, shape = len(labels), (features.shape[1] + 1, len(taxonomy.class_names))
-    mean, chunks, squares = features.mean(0, np.float32), [], 0.0
+    mean, chunks, squares = features.mean(0, np.float32), [], np.zeros(features.shape[1])
     for start in range(0, count, _CHUNK):
-        squares += np.square(features[start : start + _CHUNK] - mean).sum()
+        squares += np.square(features[start : start + _CHUNK] - mean).sum(0)
         rows = np.arange(start, start + _CHUNK)
         padded = np.minimum(rows, count - 1)
         counted = np.float32(worth[padded] * (rows < count))
         chunks.append(jax.device_put((features[padded], labels[padded], counted)))
-    spread = np.float32(np.sqrt(squares / features.size) + 1e-6)
+    own, share = len(mean) - handed[0], handed[1]
+    spread = np.full(len(mean), squares[:own].sum() / (1 - share))
+    spread[own:] = squares[own:].sum() / (share or 1)
+    spread = (np.sqrt(spread / count / own) + 1e-6).astype(np.float32)
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient = penalty * np.square(flat).sum() / 2, penalty * flat.reshape(shape)
@@ -98,7 +106,7 @@ def fit_head(
             options=_OPTIONS,
         )
     weights = fitted.x.reshape(shape).astype(np.float32)
-    kernel = weights[:-1] / spread
+    kernel = weights[:-1] / spread[:, None]
     return Head(kernel, weights[-1] - mean @ kernel)
 
 

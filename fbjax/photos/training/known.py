@@ -99,13 +99,11 @@ def fit_known(
     features: np.ndarray,
     labels: np.ndarray,
     series: np.ndarray,
-    unseen: np.ndarray,
     unrelated: np.ndarray,
 ) -> tuple[ReferenceFeatures, np.ndarray]:
     """Also returns each image's familiarity, with its subject left out. An only subject gets 1.
 
     Args:
-      unseen: Marks the images whose features were not trained on. They alone set the quantiles.
       unrelated: The features of `unrelated_photos`.
     """
     unit, (classes, labels) = _unit(features.astype(np.float32)), np.unique(labels, False, True)
@@ -120,8 +118,8 @@ def fit_known(
     scores, shots, alone = (x[np.argsort(positions)] for x in columns)
     # A class of one subject can be scored only against other classes, and so very low. If the
     # others have enough subjects, it must not set their threshold.
-    enough = (1 / shots[unseen & ~alone]).sum() >= _FEWEST_SUBJECTS
-    counted = unseen & ~alone if enough else unseen
+    enough = (1 / shots[~alone]).sum() >= _FEWEST_SUBJECTS
+    counted = ~alone if enough else np.ones(len(alone), bool)
     floor = likeness(strange @ means.T, strange @ examples.T).min()
     quantiles = _quantiles(scores[counted], counted.sum() / shots[counted].mean(), floor)
     known = ReferenceFeatures(means.astype(np.float16), examples.astype(np.float16), quantiles)

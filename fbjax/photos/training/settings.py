@@ -1,11 +1,12 @@
 """The settings of training over a pretrained backbone."""
 
 import dataclasses
+from pathlib import Path
 
 from fbjax.classification.losses import Objective
-from fbjax.data.augment import Augmentation
+from fbjax.photos.backbones.hub import MOBILENET
 from fbjax.system.errors import require
-from fbjax.system.settings import field_names, setting
+from fbjax.system.settings import setting
 from fbjax.training.run_settings import RunSettings
 
 _MOST_SIZES = 6  # Early exit tries every subset of them.
@@ -14,19 +15,19 @@ _LARGEST_SIZE = 1024
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainedSettings(RunSettings):
-    """How to train a classifier over a pretrained backbone. The defaults are the preset `photos`.
-
-    The settings from `epochs` on matter only if there are adapters.
-    """
+    """How to train a classifier over a backbone. The defaults are the preset `photos`."""
 
     TASK = "classification"
 
     backbone: str = setting(
         "facebook/dinov2-small", "A pretrained model: its Hugging Face name, or its folder."
     )
+    first_backbone: str | None = setting(
+        None, "A small model for the first look, or '' for none. By default MobileNetV3."
+    )
     sizes: tuple[int, ...] = setting(
         (),
-        "The image's side at each whole look. By default three, up to the backbone's own.",
+        "The image's side at each whole look of the backbone. By default, training chooses.",
         at_least=1,
         at_most=_LARGEST_SIZE,
     )
@@ -38,13 +39,6 @@ class PretrainedSettings(RunSettings):
     calibration_share: float = setting(
         0.0, "Share held out for calibration alone; 0 to cross-validate.", at_least=0, at_most=0.45
     )
-    adapter_ranks: tuple[int, ...] = setting(
-        (), "Teach the first iterations from the last, with adapters of these ranks.", at_least=0
-    )
-    epochs: float = setting(4.0, "The adapters' training, unless `steps` gives it.", at_least=1e-6)
-    batch_size: int = setting(16, "Images in a step, over all devices.", at_least=1)
-    learning_rate: float = setting(0.003, "Adam's peak rate.", at_least=1e-12)
-    augmentation: Augmentation = Augmentation(crop_padding=16)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,10 +55,18 @@ class PretrainedSettings(RunSettings):
             self.objective.discount == 1,
             "Each size has a head of its own, so discount has nothing to weigh.",
         )
-        require(not self.augmentation.cutmix, "cutmix cannot go with a backbone.")
+
+    def first_checkpoint(self) -> str:
+        """That of the first look, or '' for none.
+
+        By default there is none where the settings spell out the looks, nor for a backbone in a
+        folder, whose user may have no hub in reach.
+        """
+        if self.first_backbone is not None:
+            return self.first_backbone
+        spelled_out = self.sizes or self.objective.curriculum
+        is_folder = Path(self.backbone).expanduser().is_dir()
+        return "" if spelled_out or is_folder or self.backbone == MOBILENET else MOBILENET
 
     def ignored(self) -> list[str]:
-        if any(self.adapter_ranks):
-            return []
-        of_steps = ("seed", "steps", "epochs", "batch_size", "learning_rate", "log_every")
-        return [*of_steps, *field_names(Augmentation)]
+        return ["seed", "steps", "log_every"]

@@ -73,4 +73,5 @@ class FittedWithSuspects(NamedTuple):
         rows, shown = find_suspects(self.held_out, self.fitted.train, self.model.class_names)
         for row in rows:
             row["file"] = row["file"] and without_folders(row["file"], self.fitted.data.sources)
-        return results | {"suspects": rows}, samples | shown
+        first_look = "first" in self.model.variables["params"]
+        return results | {"suspects": rows, "first_look": first_look}, samples | shown

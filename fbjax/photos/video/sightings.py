@@ -2,25 +2,21 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from PIL import Image
 
 from fbjax.data.framing import Box, Framing
 from fbjax.data.photo import Photo, box_around, read_photo
 from fbjax.inference.answers import Answers
-from fbjax.inference.early_exit.rules import Policy, is_unknown
+from fbjax.inference.early_exit.rules import Policy, is_unknown, should_stop
 from fbjax.inference.early_exit.runtime import Runtime, StepOutput
-from fbjax.inference.early_exit.scheduler import by_image
+from fbjax.inference.early_exit.scheduler import one_image
 from fbjax.inference.taxonomy import Taxonomy
-from fbjax.photos.video.changes import GRID
+from fbjax.photos.video.changes import Changes
 from fbjax.photos.video.decoding import Frame
-from fbjax.photos.video.watching import Watcher
+from fbjax.photos.video.watching import Watcher, signature
 from fbjax.system.errors import require
-
-_SAMPLED_SIDE = 240  # So many pixels on a side average out the noise, and more only cost time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +27,8 @@ class Sighting:
       frame: Its number, from 0.
       seconds: Its time.
       name, level, confidence: As in `Answers`, from the looks at this scene so far.
-      macs: The multiply-adds spent on this frame. 0 if it was not looked at.
-      iterations, box: Of the latest look, as in `Answers`.
+      macs: The multiply-adds spent on this frame. 0 if it did not differ from noise.
+      iterations, box: Of the latest look that gave an answer, as in `Answers`.
       probabilities: [classes], the mean of those looks'.
     """
 
@@ -47,58 +43,38 @@ class Sighting:
     probabilities: np.ndarray = dataclasses.field(repr=False, compare=False)
 
 
-class _Steered(NamedTuple):
-    """A photo whose closer look goes to a change, wherever the network points."""
+class _Looks:
+    """The looks at one picture. The first runs at once, and the others only for an `answer`.
 
-    square: np.ndarray
-    frame: Box
-    photo: Photo
-    change: np.ndarray
+    Attributes:
+      look, iteration: The latest.
+      macs: The work so far.
+    """
 
-    def closer(self, where: np.ndarray) -> tuple[np.ndarray, Box]:
-        return self.photo.closer(self.change)
+    def __init__(self, photo: Photo, runtime: Runtime, policy: Policy, run: Sequence[int]):
+        self._policy, self._work = policy, runtime.costs.along(run)
+        self._rest = zip(run, one_image(runtime, photo, run), strict=True)
+        self.iteration, (self.look, carry) = next(self._rest)
+        hands_on_features = runtime.knows_unknown and runtime.closer_at != self.iteration + 1
+        self.signature = signature(self.look, carry if hands_on_features else ())
 
+    @property
+    def macs(self) -> int:
+        return int(self._work[self.iteration])
 
-def _grid(pixels: np.ndarray) -> np.ndarray:
-    stride = max(min(pixels.shape[:2]) // _SAMPLED_SIDE, 1)
-    image = Image.fromarray(pixels[::stride, ::stride])
-    return np.asarray(image.resize((GRID, GRID), Image.Resampling.BOX), np.float32)
+    @property
+    def is_final(self) -> bool:
+        """Whether `classify` would stop here."""
+        if self.iteration not in self._policy.iterations:
+            return False
+        sureness = self.look.probabilities.max(), self.look.familiarity
+        return bool(should_stop(*sureness, self.iteration, self._policy))
 
-
-class _Found(NamedTuple):
-    look: StepOutput
-    iteration: int
-    macs: int
-
-
-def _run(runtime: Runtime, photo: Photo | _Steered, policy: Policy) -> _Found:
-    ((looks,),) = by_image(runtime, [photo], policy)
-    stopped = policy.iterations[len(looks) - 1]
-    return _Found(looks[-1], stopped, int(runtime.costs.along(policy.iterations)[stopped]))
-
-
-def _look(
-    pixels: np.ndarray,
-    where: np.ndarray | None,
-    runtime: Runtime,
-    framing: Framing,
-    policy: Policy,
-    may_look_twice: bool,
-) -> _Found:
-    """Looks at a frame, and at the subject `where` if there is one."""
-    photo, last = read_photo(pixels, framing), policy.iterations[-1]
-    if where is not None and last == runtime.closer_at:
-        # A whole look may miss a small subject and be sure of it, so none may stop this one.
-        in_full = policy._replace(iterations=runtime.costs.to_reach(last))
-        steered = _Steered(photo.square, photo.frame, photo, where)
-        return _run(runtime, steered, in_full._replace(stop_at=math.inf))
-    whole = _run(runtime, photo, policy)
-    if where is None or not (may_look_twice and is_unknown(whole.look.familiarity, policy)):
-        return whole
-    # A model of framed photos knows no whole scene, so the subject is framed for it.
-    left, top, right, bottom = box = box_around(where, photo.size)
-    cut = _run(runtime, read_photo(pixels[top:bottom, left:right], framing), policy)
-    return _Found(cut.look._replace(box=np.array(box)), cut.iteration, whole.macs + cut.macs)
+    def answer(self) -> StepOutput:
+        """The look that `classify` would give."""
+        while not self.is_final:
+            self.iteration, (self.look, _) = next(self._rest)
+        return self.look
 
 
 def watch_frames(
@@ -112,19 +88,42 @@ def watch_frames(
 ) -> Iterator[Sighting]:
     """Each frame's answer, before the next is asked for. `policy` is that of each look."""
     require(max_age >= 0, f"max_age must be 0 or more seconds, not {max_age}.")
-    twice = max_macs is None or 2 * runtime.costs.along(policy.iterations)[-1] <= max_macs
+    run, budget = sorted({0, *policy.iterations}), math.inf if max_macs is None else max_macs
+    if runtime.costs.along(run)[-1] > budget:  # It leaves nothing for the first iteration.
+        run = list(policy.iterations)
+    may_look_twice = 2 * runtime.costs.along(run)[-1] <= budget
+
+    def look_at(pixels: np.ndarray) -> _Looks:
+        return _Looks(read_photo(pixels, framing), runtime, policy, run)
+
+    def answer(whole: _Looks, pixels: np.ndarray, changes: Changes) -> tuple[StepOutput, int, int]:
+        """A look, its iteration, and all the work."""
+        look, where = whole.answer(), changes.subject()
+        if where is None or not (may_look_twice and is_unknown(look.familiarity, policy)):
+            return look, whole.iteration, whole.macs
+        # A model of framed photos knows no whole scene, so the subject is framed for it.
+        left, top, right, bottom = box = box_around(where, (pixels.shape[1], pixels.shape[0]))
+        cut = look_at(pixels[top:bottom, left:right])
+        if is_unknown(cut.answer().familiarity, policy):
+            return look, whole.iteration, whole.macs + cut.macs
+        return cut.look._replace(box=np.array(box)), cut.iteration, whole.macs + cut.macs
 
     def sightings() -> Iterator[Sighting]:
-        watcher, latest = Watcher(policy, max_age), None
+        changes, watcher, latest = None, Watcher(policy, max_age), None
         for index, (seconds, pixels) in enumerate(frames):
-            if not watcher.wants_look(_grid(pixels), seconds) and latest:
-                yield dataclasses.replace(latest, frame=index, seconds=seconds, macs=0)
+            changes = changes or Changes(pixels, seconds)
+            looks = look_at(pixels) if changes.see(pixels, seconds) or not latest else None
+            wanted = watcher.wants_look(looks.signature if looks else None, seconds)
+            if latest and not (wanted or (looks and looks.is_final)):
+                macs = looks.macs if looks else 0
+                yield dataclasses.replace(latest, frame=index, seconds=seconds, macs=macs)
                 continue
-            look, iteration, macs = _look(pixels, watcher.where, runtime, framing, policy, twice)
-            belief = StepOutput.stack([watcher.add(look)])
+            look, iteration, macs = answer(looks or look_at(pixels), pixels, changes)
+            belief = StepOutput.stack([watcher.add(look, seconds)])
             found = Answers.of(np.array([iteration]), belief, taxonomy, policy, runtime.costs, 1)
-            answer = found.names[0], found.levels[0], float(found.confidences[0])
+            named = found.names[0], found.levels[0], float(found.confidences[0])
             seen = iteration + 1, tuple(look.box.tolist()), belief.probabilities[0]
-            yield (latest := Sighting(index, seconds, *answer, macs, *seen))
+            latest = Sighting(index, seconds, *named, macs, *seen)
+            yield latest
 
     return sightings()

@@ -1,73 +1,83 @@
-"""Carrying the state from frame to frame: when to look again, and which looks still count."""
+"""Carrying the state from frame to frame: when to look in full, and which looks still count."""
 
+import collections
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fbjax.inference.early_exit.rules import Policy, is_unknown
 from fbjax.inference.early_exit.runtime import StepOutput
-from fbjax.photos.video.changes import ChangeDetector, colour_histogram
 
 MAX_AGE = 3.0  # Seconds.
-_OTHER_COLOURS = 0.2  # The share of a frame's colours that must change to end a scene.
-_SECOND_LOOK = 0.3  # Seconds. The first may have met a fade, or half of a subject.
-_SURE, _IF_UNSURE = 0.8, 1  # A probability, and seconds, which grow with the looks so far.
+# The first look has moved if its distance from where it was is this many of its usual steps, or at
+# most this much. So in a still scene any change counts, and in a busy one only a large change.
+_STEPS_TO_MOVE, _FARTHEST = 12, 0.18
+_STEPS_TO_JUMP = 6  # One step of this many usual ones begins a new scene.
+_RECENT_STEPS = 12  # The usual step is their lower quartile, which a short visit does not raise.
+_PAUSE = 0.25  # Seconds after a look in which only the largest move calls for another.
 _MOST_LOOKS, _CONTRADICTS = 4, 3
 _ROUNDING = 1e-6
 
 
-def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
-    return abs(first - second).sum() / 2 <= _OTHER_COLOURS
+def signature(look: StepOutput, features: Sequence[Any]) -> np.ndarray:
+    """A unit vector for a first look's belief and any features, which weigh the same."""
+    parts = [np.sqrt(look.probabilities), *map(np.ravel, features)]
+    units = [x / (np.linalg.norm(x) + 1e-12) for x in parts]
+    return np.concatenate(units, dtype=float) / math.sqrt(len(units))
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.square(first - second).sum() / 2)
 
 
 class Watcher:
     """What has been seen of one video, and what is believed of it.
 
-    Call `wants_look` with every frame. If it does, run the network, and `add` the look.
+    Call `wants_look` with every frame. If it does, run the larger looks, and `add` the last.
     """
 
     def __init__(self, policy: Policy, max_age: float):
         self._policy, self._max_age = policy, max_age
-        self._changes: ChangeDetector | None = None
-        self._evidence = list[tuple[np.ndarray, StepOutput]]()  # Each beside its frame's colours.
-        self._looked_at, self._wait = -math.inf, 0.0  # Until the next look, if anything moves.
-        self.where: np.ndarray | None = None  # As in `Change`.
+        self._evidence = collections.deque[StepOutput](maxlen=_MOST_LOOKS)
+        self._latest = self._looked_at = np.zeros(0)
+        self._answered = self._wanted = -math.inf  # When, in seconds.
+        self._steps = collections.deque([0.0] * _RECENT_STEPS, _RECENT_STEPS)
+        self._starts_anew = False
 
-    def wants_look(self, grid: np.ndarray, seconds: float) -> bool:
-        """Takes the next frame, as `ChangeDetector` does, and drops the looks that it outdates."""
-        self._changes = self._changes or ChangeDetector(grid, seconds)
-        change, self._colours = self._changes.see(grid, seconds), colour_histogram(grid)
-        age = seconds - self._looked_at + _ROUNDING
-        goes_on = self._evidence and _are_alike(self._colours, self._evidence[-1][0])
-        anew = change.new_scene or not goes_on
-        again = change.any and age >= (_SECOND_LOOK if change.grew else self._wait)
-        if not (anew or again or age >= self._max_age):
-            return False
-        self._changes.looked()
-        self._looked_at, self.where = seconds, change.where
-        self._is_first = anew
-        self._may_be_midway = change.grew or (anew and not change.new_scene)
-        kept = [pair for pair in self._evidence if _are_alike(self._colours, pair[0])]
-        self._evidence = [] if change.new_scene else kept[1 - _MOST_LOOKS :]
-        return True
+    def wants_look(self, latest: np.ndarray | None, seconds: float) -> bool:
+        """Takes the next frame's `signature`, or None if the frame has not changed."""
+        usual, step = sorted(self._steps)[_RECENT_STEPS // 4], 0.0
+        if latest is not None:
+            if not self._evidence:
+                self._latest = self._looked_at = latest
+            step, self._latest = _distance(latest, self._latest), latest
+        self._steps.append(step)
+        moved = _distance(self._latest, self._looked_at)
+        has_moved = moved > min(_STEPS_TO_MOVE * usual, _FARTHEST) + _ROUNDING
+        # Earlier looks say nothing of a scene that has jumped, or that has since come to rest.
+        self._starts_anew |= has_moved and (latest is None or step > _STEPS_TO_JUMP * usual)
+        may_look = moved > _FARTHEST or seconds - self._wanted >= _PAUSE
+        if has_moved and may_look:
+            self._wanted = seconds
+            return True
+        return seconds - self._answered + _ROUNDING >= self._max_age
 
     def _belief(self) -> StepOutput:
-        looks = [look for _, look in self._evidence]
-        return looks[-1]._replace(probabilities=np.mean([x.probabilities for x in looks], 0))
+        mean = np.mean([look.probabilities for look in self._evidence], 0)
+        return self._evidence[-1]._replace(probabilities=mean)
 
     def _contradicts(self, look: StepOutput) -> bool:
-        believed = look.probabilities[(belief := self._belief()).probabilities.argmax()]
+        belief = self._belief()
+        believed = look.probabilities[belief.probabilities.argmax()]
         unknown = [is_unknown(x.familiarity, self._policy) for x in (look, belief)]
         return unknown[0] != unknown[1] or _CONTRADICTS * believed < look.probabilities.max()
 
-    def add(self, look: StepOutput) -> StepOutput:
+    def add(self, look: StepOutput, seconds: float) -> StepOutput:
         """Returns the belief: this look, with the mean probabilities of those at its scene."""
-        if self._evidence and self._contradicts(look):  # The scene has changed unnoticed.
+        if self._starts_anew or (self._evidence and self._contradicts(look)):
             self._evidence.clear()
-        self._evidence.append((self._colours, look))
-        belief = self._belief()
-        unsure = belief.probabilities.max() < _SURE
-        self._wait = _IF_UNSURE * math.sqrt(len(self._evidence)) if unsure else math.inf
-        if self._is_first and (unsure or self._may_be_midway):
-            self._wait = _SECOND_LOOK
-        return belief
+        self._evidence.append(look)
+        self._looked_at, self._answered, self._starts_anew = self._latest, seconds, False
+        return self._belief()

@@ -25,6 +25,9 @@ class Counter:
     def __init__(self, sizes):
         self.batch_size, self.calls = sizes.__getitem__, []
 
+    def for_one_image(self):
+        return self
+
     def step(self, batch, iteration):
         self.calls.append((iteration, len(batch.images)))
         position, sure_at = batch.images.T

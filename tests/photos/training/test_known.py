@@ -17,7 +17,7 @@ def draw(count, seed, classes=range(6)):
 
 def fit_to(features, labels, series=None):
     series = np.arange(len(labels)) if series is None else series
-    return fitting.fit_known(features, labels, series, labels >= 0, UNRELATED)
+    return fitting.fit_known(features, labels, series, UNRELATED)
 
 
 def fit(count, seed=1):

@@ -27,7 +27,7 @@ def test_every_new_part_is_scored_as_classify_names_it(home, tmp_path):
     assert found.top1 == np.mean(share_right(model, new)) < 1
 
 
-@pytest.mark.parametrize("options", [{}, {"adapter_ranks": (2,), "steps": 2}, None])
+@pytest.mark.parametrize("options", [{}, None])
 def test_forms_on_one_letterhead_train(home, tmp_path, options, caplog):
     own, new = lookalikes.write(tmp_path, 12, lookalikes.form, bill="BILL", order="PURCHASE ORDER")
     if options is None:
@@ -57,7 +57,7 @@ def test_a_still_scene_is_a_class_and_the_output_says_what_its_score_rests_on(
 def test_a_closer_look_that_loses_a_class_is_not_the_one_saved(home, room, tmp_path, monkeypatch):
     """The boxes that the finished model picks are unlike those that its last head learned from."""
 
-    def steered(store, config, *_):
+    def steered(store, config, *_, **options):
         config = dataclasses.replace(config, closer=True)
         pointer = by_attention(config.backbone.channels)
         return choosing.Looks(config, choosing.Steering("learned", config.look(1), pointer, {}))

@@ -41,7 +41,7 @@ def test_without_one_every_photo_is_scored_and_then_learned_from(home, model):
         "Suspect label 1",
         "Confusion matrix",
         "Recall",
-        "Its range is",
+        "A full pass scores",
     )
     assert all(words in page for words in wanted)
     assert not any(words in page for words in ("t-SNE", "nearest test", "state off"))
@@ -147,7 +147,6 @@ def test_bfloat16_is_close_and_only_on_request(home, model, tmp_path, capsys):
     [
         ({"sizes": "10,16"}, "multiples of 4"),
         ({"sizes": "16,8"}, "must rise"),
-        ({"adapter_ranks": "2,2,2"}, "fewer entries"),
         ({"init_from": "cifar100"}, "not both"),
         ({"backbone": "", "sizes": "8,16"}, "--sizes needs --backbone"),
     ],

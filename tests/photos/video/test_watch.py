@@ -27,33 +27,43 @@ WARM, COLD = (170, 130, 130), (90, 90, 90)  # The first and the last class of `t
 
 
 class Colours:
-    """Names the colour that fills a quarter of what it sees. Its own closer look goes nowhere."""
+    """Two looks. The second names the colour that fills a quarter of what it sees.
 
-    later_macs, streams, knows_unknown = None, 1, True
+    The first is never sure, and hands on the share of each colour as its features.
+    """
 
-    def __init__(self, closer=False, knows_empty=True):
-        self.closer_at, self._knows_empty = closer or None, knows_empty
-        self.costs = Costs((1, 2), (False, True)) if closer else Costs((1,), (False,))
+    later_macs, streams, knows_unknown, closer_at = None, 1, True, None
+    costs = Costs((1, 20), (False, True))
+
+    def __init__(self, knows_empty=True, filled=0.25):
+        self._knows_empty, self._filled = knows_empty, filled
+
+    def for_one_image(self):
+        return self
 
     def step(self, batch, iteration):
         pixels = batch.images.astype(int)
         shares = (pixels - pixels.min(-1, keepdims=True) > 60).mean((1, 2))
-        found = np.column_stack([shares, np.full(len(shares), 0.25)]) ** 4
-        familiar = (found.argmax(-1) < 3) | self._knows_empty
-        return [np.zeros((1, 4))], StepOutput(
-            found / found.sum(-1, keepdims=True), np.float32(familiar)
-        )
+        features = np.column_stack([shares, np.full(len(shares), self._filled)])
+        if not iteration:
+            return [features], StepOutput(np.full((1, 4), 0.25), np.ones(1))
+        return (), self.second_look(features)
+
+    def second_look(self, features):
+        familiar = (features.argmax(-1) < 3) | self._knows_empty
+        return StepOutput(features**4 / (features**4).sum(), np.float32(familiar))
 
 
 def watch(frames, runtime=None, fps=10, max_age=3):
     runtime = runtime or Colours()
-    framing = Framing(size=32, stretch=True, looks_closer=bool(runtime.closer_at))
+    framing = Framing(size=32, stretch=True)
     policy = Policy(tuple(range(len(runtime.costs.macs))), unknown_rate=0.01)
     return watch_frames(each_frame(frames, fps), runtime, framing, TAXONOMY, policy, max_age)
 
 
 def looks_in(sightings):
-    return [x.frame for x in sightings if x.macs]
+    """The frames that got more than the first look."""
+    return [x.frame for x in sightings if x.macs > 1]
 
 
 def noisy(frames, noise=8):
@@ -70,7 +80,8 @@ def with_subject(colour, left, top=60, scene=SCENE):
 
 @pytest.mark.parametrize("noise", [0, 8, 25])
 def test_an_unchanged_scene_is_looked_at_only_when_its_answer_is_old(noise):
-    assert looks_in(watch(noisy([SCENE] * 70, noise))) == [0, 30, 60]
+    seen = list(watch(noisy([SCENE] * 70, noise)))
+    assert looks_in(seen) == [0, 30, 60] and sum(x.macs > 0 for x in seen) < 6
 
 
 def test_age_is_in_the_frames_own_seconds():
@@ -98,9 +109,9 @@ class Scripted(Colours):
         super().__init__()
         self._looks = iter(looks)
 
-    def step(self, batch, iteration):
+    def second_look(self, features):
         probabilities, familiarity = next(self._looks)
-        return (), StepOutput(np.float32([probabilities]), np.float32([familiarity]))
+        return StepOutput(np.float32([probabilities]), np.float32([familiarity]))
 
 
 def test_evidence_adds_up_until_a_look_contradicts_it():
@@ -113,7 +124,7 @@ def test_evidence_adds_up_until_a_look_contradicts_it():
 
 
 @pytest.mark.parametrize("speed", [54, 18, 5])
-@pytest.mark.parametrize("runtime", [Colours(closer=True), Colours(knows_empty=False)])
+@pytest.mark.parametrize("runtime", [Colours(filled=0.02), Colours(knows_empty=False)])
 def test_a_small_subject_at_the_edge_is_named_and_let_go(runtime, speed):
     entering = [with_subject(GREEN, left) for left in range(speed - 54, 0, speed)]
     staying = [with_subject(GREEN, 0, 60 + i) for i in range(45)]
@@ -123,25 +134,42 @@ def test_a_small_subject_at_the_edge_is_named_and_let_go(runtime, speed):
     seen = list(watch(noisy([*[SCENE] * 15, *entering, *staying, *leaving, *[SCENE] * 9]), runtime))
     assert {x.name for x in seen[came + 3 : came + 45]} == {"green"}
     assert {x.name for x in seen[:15] + seen[left + 4 :]} <= {"empty", None}
-    assert seen[came + 3].box[0] == 0 and seen[came + 3].box[2] < 110 and len(looks_in(seen)) < 15
+    assert len(looks_in(seen)) < len(seen) / 4
 
 
-def test_an_unsure_answer_gets_more_looks_while_anything_moves():
-    moving = [with_subject(GREEN, 10 + 6 * i) for i in range(29)]
-    unsure, sure = (Scripted(*[([p, 1 - p, 0, 0], 1)] * 9) for p in (0.6, 0.9))
-    assert len(looks_in(watch(moving, unsure))) > 2 >= len(looks_in(watch(moving, sure)))
+def test_a_box_is_looked_at_only_if_the_whole_frame_is_unknown():
+    frames = [*[SCENE] * 5, *[with_subject(GREEN, 0)] * 5]
+    known, unknown = (list(watch(frames, Colours(knows_empty=x)))[-1] for x in (True, False))
+    assert (known.name, known.box) == ("empty", (0, 0, 320, 180))
+    assert unknown.name == "green" and unknown.box[0] == 0 and unknown.box[2] < 110
+
+
+@pytest.mark.parametrize("place", [(3, 3), (80, 151), (167, 307)])
+def test_a_small_spot_in_a_still_scene_is_reported_just_while_it_is_there(place):
+    spotted = SCENE.copy()
+    spotted[place[0] : place[0] + 12, place[1] : place[1] + 12] = RED
+    frames = [*[SCENE] * 13, *[spotted] * 20, *[SCENE] * 9]
+    names = [x.name for x in watch(noisy(frames, 4), Colours(filled=0.0005))]
+    assert names == ["empty"] * 13 + ["red"] * 20 + ["empty"] * 9
+
+
+def test_a_visit_of_half_a_second_to_a_moving_scene_is_reported():
+    scenery = [np.roll(SCENE, 7 * index, axis=1) for index in range(40)]
+    frames = [with_subject(BLUE, 90, scene=x) if 21 <= i < 26 else x for i, x in enumerate(scenery)]
+    seen = list(watch(frames, Colours(filled=0.02)))
+    assert [x.name for x in seen] == ["empty"] * 21 + ["blue"] * 5 + ["empty"] * 14
+    assert all(x.macs for x in seen) and len(looks_in(seen)) <= 4
 
 
 def test_a_subject_that_was_there_from_the_start_is_let_go():
     walking = [with_subject(GREEN, left) for left in range(60, -54, -6)]
-    runtime = Scripted(*[([0, 1, 0, 0], 1)] * 2, ([0, 0, 0, 1], 1))
-    seen = list(watch(noisy([*walking, *[SCENE] * 5]), runtime))
-    assert seen[len(walking) - 1].name == "green" and seen[-1].name == "empty"
+    seen = list(watch(noisy([*walking, *[SCENE] * 5]), Colours(filled=0.02)))
+    assert seen[0].name == "green" and seen[-1].name == "empty"
 
 
 def test_one_subject_in_the_place_of_another_is_noticed():
     frames = [*[SCENE] * 8, *[with_subject(RED, 100)] * 8, *[with_subject(BLUE, 100)] * 8]
-    assert {x.name for x in list(watch(noisy(frames), Colours(closer=True)))[20:]} == {"blue"}
+    assert {x.name for x in list(watch(noisy(frames), Colours(filled=0.02)))[20:]} == {"blue"}
 
 
 def test_a_clock_and_stirring_leaves_neither_cost_looks_nor_hide_a_subject():
@@ -153,7 +181,7 @@ def test_a_clock_and_stirring_leaves_neither_cost_looks_nor_hide_a_subject():
             frame[120:, 200:] = 100 + random.randint(-12, 13)
             yield frame
 
-    seen = list(watch(frames(), Colours(closer=True)))
+    seen = list(watch(frames(), Colours(filled=0.02)))
     assert len(looks_in(seen[300:415])) <= 4
     assert seen[414].name == "empty" and seen[415].name == "blue"
 
@@ -188,10 +216,16 @@ def test_a_look_gives_what_classify_does(either_runtime, clip):
     frames = [x.pixels for x in each_frame(clip, 10)]
     seen, answers = list(either_runtime.watch(clip)), either_runtime.classify(frames)
     assert [x.name for x in seen] == answers.names and len(set(answers.names)) == 2
-    assert looks_in(seen) == [0, 12] and seen[12].macs == answers.macs[12]
+    assert [x.frame for x in seen if x.macs] == [0, 12] and seen[12].macs == answers.macs[12]
     assert seen[12].confidence == pytest.approx(answers.confidences[12], abs=1e-5)
     assert seen[12].seconds == pytest.approx(1.2)
     assert next(either_runtime.watch(clip, max_macs=either_runtime.macs[0])).iterations == 1
+
+
+def test_the_first_look_never_takes_a_frame_past_max_macs(home):
+    model = fbjax.load(home / "run")
+    budget = model.macs[1] - model.macs[0]  # The second look alone.
+    assert {x.macs for x in model.watch(videos.panning(0, 4), max_macs=budget)} == {budget}
 
 
 @pytest.mark.parametrize("option", [{"fps": 0}, {"max_age": -1}, {"min_confidence": 2}])
