@@ -1,6 +1,5 @@
 """From the promises that a caller asks for to the iterations and thresholds that keep them."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -77,11 +76,7 @@ def _early_policy(outcomes: Outcomes, full: Policy, request: Request, costs: Cos
     """Keeps `max_drop`, and leaves out each iteration that costs more than its answers save."""
     assert request.max_drop
     stop_at = exit_threshold(outcomes, full, request.max_drop, request.confidence_of_each)
-    needed = costs.to_reach(len(costs.macs) - 1)
-    early = range(needed[0])
-    subsets = (x for size in range(len(early) + 1) for x in itertools.combinations(early, size))
-    whole = (x for x in subsets if all(t - 1 in x for t in x if costs.follows[t]))
-    policies = (full._replace(iterations=(*x, *needed), stop_at=stop_at) for x in whole)
+    policies = (full._replace(iterations=x, stop_at=stop_at) for x in costs.ladders())
     return min(policies, key=lambda policy: score(outcomes, policy).mean_macs(costs))
 
 

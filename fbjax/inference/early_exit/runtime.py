@@ -1,6 +1,7 @@
 """What early exit asks of whatever runs a trained network."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -62,6 +63,14 @@ class Costs(NamedTuple):
     def to_reach(self, last: int) -> tuple[int, ...]:
         """The fewest iterations that give this one's answer."""
         return (*self.to_reach(last - 1), last) if self.follows[last] else (last,)
+
+    def ladders(self) -> Iterator[tuple[int, ...]]:
+        """Every choice of iterations that can be run and ends with the last, the shortest first."""
+        needed = self.to_reach(len(self.macs) - 1)
+        for size in range(needed[0] + 1):
+            for early in itertools.combinations(range(needed[0]), size):
+                if all(t - 1 in early for t in early if self.follows[t]):
+                    yield (*early, *needed)
 
     def of_answer(self, last: int) -> int:
         """The work of `to_reach`."""

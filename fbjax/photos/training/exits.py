@@ -3,7 +3,6 @@
 It takes the quickest way whose expected loss of top-1, against a full pass, is within a budget.
 """
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -99,11 +98,7 @@ def lowest_threshold(evidence: Evidence, iterations: tuple[int, ...], budget: fl
 
 def choose_exit(evidence: Evidence, costs: Costs, budget: float = BUDGET) -> DefaultExit:
     """The quickest in float32. Of the looks that the last does not need, it may leave out any."""
-    needed = costs.to_reach(len(costs.macs) - 1)
-    optional = range(needed[0])
-    subsets = (x for size in range(needed[0] + 1) for x in itertools.combinations(optional, size))
-    ladders = ((*subset, *needed) for subset in subsets)
-    ways = (DefaultExit(x, lowest_threshold(evidence, x, budget)) for x in ladders)
+    ways = (DefaultExit(x, lowest_threshold(evidence, x, budget)) for x in costs.ladders())
     return min(ways, key=lambda default: evidence.time(default, costs))
 
 
