@@ -32,6 +32,7 @@ from fbjax.networks.architecture import Architecture, build_network
 from fbjax.networks.config import ConfiguredNetwork
 from fbjax.networks.image_network import ImageNetwork, Prediction
 from fbjax.networks.protocol import Variables
+from fbjax.storage.migrations import FORMER_WEIGHTS
 from fbjax.storage.models import load_as
 from fbjax.system.errors import DataError, require
 from fbjax.training import images as image_tasks
@@ -168,7 +169,7 @@ def classification_task(
         rounds_splits=not np.allclose(wanted, np.bincount(calibration.labels, None, len(wanted))),
     )
     if parent:
-        record = record.depending_on("init_from", parent.checksum)
+        record = record.depending_on("init_from", parent.checksum, FORMER_WEIGHTS.get(parent.name))
     if teacher:
         require(teacher.class_names == names, f"{settings.order_by} was trained on other classes.")
         record = record.depending_on("order_by", teacher.weights_checksum)

@@ -18,6 +18,9 @@ import numpy as np
 FORMAT_VERSION = 4
 # Formats 1 and 2 did not mark a shipped calibration. These begin the SHA-256 of its confidences.
 _SHIPPED = ("e2a3d18a9e160767", "bd619718200b0925")
+# The checksums that shipped weights had in format 3. Today's were trained further on the same
+# images, so a run that began from the former ones still holds out and scales its images as it did.
+FORMER_WEIGHTS = {"cifar100_paper": "030247208495067c"}
 _OF_ADAPTERS = ("adapter_ranks", "epochs", "batch_size", "learning_rate", "augmentation")
 
 

@@ -106,7 +106,7 @@ def _record_of_same_run(folder: Path, task: Task) -> dict[str, Any] | None:
     saved = check_settings(folder, task.settings, record.settings)
     if not saved:
         return None
-    if saved["data"] != record.fingerprint:
+    if saved["data"] not in (record.fingerprint, record.former_fingerprint):
         change = _what_changed(saved["facts"], record.facts, saved["data"], record.fingerprint)
         raise _other_data(folder, task, change)
     if record.rounds_splits and not saved["facts"] and "results.json" not in _entries(folder):

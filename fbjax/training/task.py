@@ -38,6 +38,7 @@ class DataRecord(NamedTuple):
       fine_tunes: Whether `init_from` can take the checkpoint of such a run.
       rounds_splits: Whether the calibration split is not exactly its share of each class. A run
         that recorded no facts may then have trained on some of it.
+      former_fingerprint: What an earlier release may have recorded for the same run.
     """
 
     fingerprint: str = ""
@@ -47,11 +48,16 @@ class DataRecord(NamedTuple):
     summary: str = ""
     fine_tunes: bool = False
     rounds_splits: bool = False
+    former_fingerprint: str | None = None
 
-    def depending_on(self, name: str, weights_checksum: str) -> "DataRecord":
-        """Keeps the run from resuming if the weights of this name have changed."""
-        facts = {**self.facts, f"checksum of {name}": weights_checksum}
-        return self._replace(fingerprint=f"{self.fingerprint}+{weights_checksum}", facts=facts)
+    def depending_on(self, name: str, checksum: str, former: str | None = None) -> "DataRecord":
+        """Keeps the run from resuming if these weights have changed, except from `former`."""
+        before = self.former_fingerprint or self.fingerprint
+        return self._replace(
+            fingerprint=f"{self.fingerprint}+{checksum}",
+            former_fingerprint=f"{before}+{former or checksum}",
+            facts={**self.facts, f"checksum of {name}": checksum},
+        )
 
 
 class Task(abc.ABC):

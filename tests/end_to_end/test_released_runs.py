@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import shutil
 from pathlib import Path
 
 import chex
@@ -10,7 +11,7 @@ import pytest
 
 import fbjax
 from experiments import images
-from fbjax.storage.bundles import read_json
+from fbjax.storage.bundles import read_json, write_json
 from fbjax.system.settings import flatten, from_flat
 from fbjax.training.checkpoints import read_newest
 from tests import backbones, released_runs, stick_people, tiny, untidy
@@ -87,6 +88,25 @@ def test_muons_state_restores(caplog):
     """Its arrays are named after Optax's fields, which a later Optax may rename."""
     tiny.fit(stopped(FIXTURES / "format_1/muon"), tiny.settings(optimizer="muon"))
     assert "Resuming from step 45" in caplog.text
+
+
+def test_a_run_that_began_from_former_shipped_weights_resumes(caplog):
+    released, shape = "030247208495067c", fbjax.load("cifar100_paper").architecture
+    settings = fbjax.ClassifierSettings(
+        architecture=shape, init_from="cifar100_paper", steps=4, checkpoint_every=2, batch_size=16
+    )
+    tiny.fit("finished", settings)
+    record = read_json((run := stopped("finished")) / "settings.json")
+    assert record["facts"]["checksum of init_from"] != released
+
+    write_json(run / "settings.json", record | {"data": "colours+0123456789abcdef"})
+    with pytest.raises(fbjax.StorageError, match="the model to start from"):
+        tiny.fit(run, settings)
+    write_json(run / "settings.json", record | {"data": f"colours+{released}"})
+    shutil.rmtree(run / "checkpoints/4")
+    tiny.fit(run, settings)
+    assert "Resuming from step 2" in caplog.text
+    chex.assert_trees_all_equal(weights(run), weights(Path("finished")))
 
 
 def test_a_command_resumes_with_the_runs_own_settings(caplog):

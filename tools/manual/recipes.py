@@ -14,7 +14,8 @@ from tools.manual.records import recorded, suite
 
 _IMAGES, _CLASSES, _SIDE = 50_000, 100, 32
 _PASSES = 3  # Forward, and then the gradients of the inputs and of the weights.
-_AUTHORS = {"cifar_fb16_short": "cifar_fb16", "cifar_fb16_long": "cifar_fb16"}
+_AUTHORS = {f"cifar_fb16_{name}": "cifar_fb16" for name in ("short", "long", "stable")}
+_FIRST_STAGE = {"cifar_fb16_stable": "cifar_fb16_long"}
 
 
 def _image_macs(settings: ClassifierSettings, iterations: range, scale: float) -> float:
@@ -48,14 +49,18 @@ def _preset(name: str) -> ClassifierSettings:
 
 def recipes() -> Table:
     """Each CIFAR-100 preset's work, beside that of the authors' recipe for the same network."""
-    names = ("fb16", "fb16_short", "fb16_long", "fb32", "fb48", "efficient", "quick")
+    names = ("fb16", "fb16_short", "fb16_long", "fb16_stable", "fb32", "fb48", "efficient", "quick")
     presets = {f"cifar_{name}": _preset(f"cifar_{name}") for name in names}
     macs = {name: training_macs(settings) for name, settings in presets.items()}
+    epochs = {name: settings.epochs for name, settings in presets.items()}
+    for name, first in _FIRST_STAGE.items():
+        macs[name] += macs[first]
+        epochs[name] += epochs[first]
     rows = [
         [
             f"`{name}`",
             "The authors'" if settings.optimization.optimizer == "sgd" else "Ours",
-            f"{settings.epochs:g}",
+            f"{epochs[name]:g}",
             f"{macs[name] / 1e12:,.0f}",
             percent(macs[name] / macs[_AUTHORS[name]], 0) if name in _AUTHORS else "",
         ]
