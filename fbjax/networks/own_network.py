@@ -71,8 +71,8 @@ class _OwnSteps(StepNetwork):
     def step(
         self, carry: Carry, inputs: Any, iteration: Iteration, train: bool
     ) -> tuple[Carry, Any]:
-        last = self.iterations - 1
-        iteration = min(iteration, last) if isinstance(iteration, int) else last
+        last, looped = self.iterations - 1, not isinstance(iteration, int)
+        iteration = last if looped else min(iteration, last)
         result = self.wrapped_network(carry, inputs, iteration, train)  # type: ignore[operator]
         require(
             isinstance(result, tuple) and len(result) == 2,
@@ -84,6 +84,13 @@ class _OwnSteps(StepNetwork):
                 jnp.shape(leaf)[:1] == (count,),
                 f"outputs{jax.tree_util.keystr(path)} has shape {list(jnp.shape(leaf))} for a "
                 f"batch of {count}. Its first axis must be the batch.",
+            )
+        if looped:
+            before, after = (jax.tree.map(jnp.shape, x) for x in (carry, result[0]))
+            require(
+                before == after,
+                f"The network cannot run past its {self.iterations} iterations, because the last "
+                f"one changes the shape of the carry, from {before} to {after}.",
             )
         return result
 

@@ -1,6 +1,7 @@
 """Training up to a horizon, and running until the answer settles."""
 
 import shutil
+from collections.abc import Callable
 
 import chex
 import flax.linen as nn
@@ -106,6 +107,31 @@ def test_each_input_stops_at_its_own_time_and_one_that_does_not_settle_is_no_ans
     with pytest.raises(fbjax.NotHaltedError, match="input 3, 4, 5 did not settle in 50"):
         _ = found.outputs
     assert model.settle(x[:3], patience=patience).outputs["count"].tolist() == [1, 30, 7]
+
+
+class Remembering(nn.Module):
+    """Its carry gets longer at every iteration."""
+
+    grow: Callable
+    iterations: int = 2
+
+    def __call__(self, carry, x, iteration, train):
+        return self.grow(carry, x), x
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda carry, x: x if carry is None else jnp.hstack([carry, x]),
+        lambda carry, x: [*(carry or ()), x],
+    ],
+)
+def test_a_carry_that_grows_is_refused_only_past_the_trained_iterations(grow):
+    model, x = fbjax.TrainedNetwork(Remembering(grow), {}), np.ones((3, 2), np.float32)
+    np.testing.assert_array_equal(model.predict(x), [x, x])
+    for go_on in (lambda: model.predict(x, 4), lambda: model.settle(x)):
+        with pytest.raises(fbjax.SettingsError, match="past its 2 iterations"):
+            go_on()
 
 
 def test_a_feedback_network_settles_where_its_stacked_outputs_do(tmp_path):
