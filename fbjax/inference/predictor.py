@@ -90,7 +90,7 @@ class Predictor:
             self._has_warned = True
             _log.warning(
                 "Warning: this model is known to keep its accuracy only up to iteration %d, so its "
-                "answers at iteration %d may be far worse. Training with a horizon extends that.",
+                "answers at iteration %d may be far worse.",
                 *(stable, count),
             )
         return count

@@ -104,5 +104,6 @@ def describe_devices() -> str:
     devices = jax.devices()
     description = f"{len(devices)} x {devices[0].device_kind}"
     if devices[0].platform == "cpu":
-        description += f" ({count_cores()} cores, {cpu_fact('model name') or platform.machine()})"
+        cores = "1 core" if count_cores() == 1 else f"{count_cores()} cores"
+        description += f" ({cores}, {cpu_fact('model name') or platform.machine()})"
     return description
