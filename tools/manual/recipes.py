@@ -80,3 +80,17 @@ def deep() -> Table:
         scores = (percent(run.results["further_top1"][t - 1], 1) for t in shown)
         rows.append([f"`{run.name}`", f"{work / 1e12:.1f}", *scores])
     return Table("", ["Run", "T multiply-adds", "Iteration 1", *map(str, shown[1:])], rows)
+
+
+def layout() -> Table:
+    """The pilots that spend the work of `cifar_efficient` in other layers."""
+    rows = [
+        [
+            f"`{run.name}`",
+            f"{run.results['parameters'] / 1e6:.2f}",
+            f"{run.results['macs'][-1] / 1e6:.1f}",
+            *(percent(top1, 1) for top1 in run.results["val_top1"]),
+        ]
+        for run in recorded("layout_small", *suite("layout").runs)
+    ]
+    return Table("", ["Run", "M parameters", "M multiply-adds", "Iteration 1", "2", "3"], rows)
